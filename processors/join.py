@@ -57,9 +57,9 @@ def _result_of(event: Outcome) -> Result:
 
 
 def _open(bank: BankState, name: str) -> tuple[Climate, Task]:
-    climate = bank.put(CLIMATE, "", bank.get(CLIMATE, "") or Climate())
+    climate = bank.edit(CLIMATE, "", Climate)
     expiry.expire(bank, climate)
-    return climate, bank.put(TASKS, name, bank.get(TASKS, name) or expiry.new_task(bank, climate, name))
+    return climate, bank.edit(TASKS, name, expiry.new_task, bank, climate, name)
 
 
 def _join(bank: BankState, climate: Climate, task: Task, result: Result, event: Retrieval | Outcome) -> None:

@@ -81,7 +81,7 @@ def keep(bank: BankState, row: Evidence, time: datetime, reason: str) -> None:
 
 def on_govern(bank: BankState, event: Govern) -> None:
     """Apply a person's decision. A reset that names no memory resets the whole bank."""
-    bank.put(CLIMATE, "", bank.get(CLIMATE, "") or Climate())  # Readers look for evidence only if it exists.
+    bank.edit(CLIMATE, "", Climate)  # Readers look for evidence only if it exists.
     names = list(dict.fromkeys(event.memories))
     if event.action == "reset" and not names:
         names = sorted(row.id for row in bank.scan(EVIDENCE))

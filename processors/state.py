@@ -1,6 +1,6 @@
 """The rows that the fold reads and changes, as a write-back cache over stored bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from xxhash import xxh3_128_intdigest
@@ -60,6 +60,14 @@ class State:
             self._hashes[key] = row_hash(key, value)
         return row
 
+    def edit(self, table: Table[R], key: bytes, make: Callable[..., R], *arguments: Any) -> R:
+        """A row, made if need be, and saved with whatever is then done to it."""
+        row: R | None = self.changed.get(key)
+        if row is None:
+            row = self.cache[key] if key in self.cache else self.load(table, key)
+            row = self.cache[key] = self.changed[key] = row or make(*arguments)
+        return row
+
     def scan(self, table: Table[R], bank: bytes) -> Iterator[tuple[bytes, R]]:
         """A bank's rows in no promised order. Reading them does not fill the cache."""
         prefix = table.letter + bank
@@ -102,16 +110,18 @@ class BankState:
     def __init__(self, state: State, tenant: str, key: bytes) -> None:
         self.state = state
         self.settings = state.settings
-        self.key = bank_key(tenant, "")
-        self.totals = self.put(TOTALS, "", self.get(TOTALS, "") or Totals(tenant))
         self.key = key
-        self.row = self.put(BANKS, "", self.get(BANKS, "") or BankRow(tenant))
+        self.totals = state.edit(TOTALS, TOTALS.key(bank_key(tenant, "")), Totals, tenant)
+        self.row = self.edit(BANKS, "", BankRow, tenant)
 
     def get(self, table: Table[R], name: str) -> R | None:
         key = table.key(self.key, name)
         cache = self.state.cache
         row: R | None = cache[key] if key in cache else self.state.load(table, key)
         return row
+
+    def edit(self, table: Table[R], name: str, make: Callable[..., R], *arguments: Any) -> R:
+        return self.state.edit(table, table.key(self.key, name), make, *arguments)
 
     def put(self, table: Table[R], name: str, row: R) -> R:
         """Save a row. In a digested table, `get` it first: the digest needs the old value."""

@@ -123,8 +123,5 @@ def _suspect(pulse: Pulse, key: bytes) -> None:
 
 
 def _hour_sums(bank: BankState, hour: int) -> Sums:
-    state, key = bank.state, day_key(bank.row.tenant, hour // 24)
-    day: Day | None = state.changed.get(key)
-    if day is None:
-        day = state.cache[key] = state.changed[key] = state.cache.get(key) or state.load(DAYS, key) or Day()
+    day = bank.state.edit(DAYS, day_key(bank.row.tenant, hour // 24), Day)
     return day.hours.get(hour) or day.hours.setdefault(hour, Sums())

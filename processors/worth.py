@@ -17,18 +17,8 @@ SLICES_PER_MEMORY = 64
 
 def open_rows(bank: BankState, names: Sequence[str] | dict[str, float]) -> list[Evidence]:
     """The evidence of these ids, made if need be and saved with whatever is then done to it."""
-    state, rows = bank.state, []
-    cache, changed, key_of, owner = state.cache, state.changed, EVIDENCE.key, bank.key
-    for name in names:
-        key = key_of(owner, name)
-        row = changed.get(key)
-        if row is None:
-            row = cache[key] if key in cache else state.load(EVIDENCE, key)
-            if row is None:
-                row = cache[key] = Evidence(name, initial_worth=bank.settings.initial_worth)
-            changed[key] = row
-        rows.append(row)
-    return rows
+    edit, key_of, owner, start = bank.state.edit, EVIDENCE.key, bank.key, bank.settings.initial_worth
+    return [edit(EVIDENCE, key_of(owner, name), Evidence.blank, name, start) for name in names]
 
 
 def shares_of(memories: Sequence[Retrieved], settings: FoldSettings) -> dict[str, float]:

@@ -95,6 +95,11 @@ class Evidence(Row, omit_defaults=True):
     reset_at: int = 0
     trial: Trial | None = None
 
+    @staticmethod
+    def blank(id: str, initial_worth: float) -> "Evidence":
+        """For an id that no outcome has credited."""
+        return Evidence(id, initial_worth=initial_worth)
+
     @property
     def worth(self) -> float:
         total = self.hits_up + self.hits_down

@@ -20,7 +20,7 @@ def described(
     evidence = reader.named(EVIDENCE, names)
     rows: dict[str, Memory | TurnRow] = {**reader.named(TURNS, names), **reader.named(MEMORIES, names)}
     return {
-        name: view(evidence.get(name) or Evidence(name, initial_worth=settings.initial_worth), rows.get(name))
+        name: view(evidence.get(name) or Evidence.blank(name, settings.initial_worth), rows.get(name))
         for name in names
         if name in evidence or name in rows
     }

@@ -46,6 +46,6 @@ def _views(
     memories: Iterable[Memory], evidence: Iterable[Evidence], settings: Settings
 ) -> dict[str, MemoryView]:
     rows = {memory.id: memory for memory in memories}
-    counters = {name: Evidence(name, initial_worth=settings.initial_worth) for name in rows}
+    counters = {name: Evidence.blank(name, settings.initial_worth) for name in rows}
     counters |= {row.id: row for row in evidence}
     return {name: view(row, rows.get(name)) for name, row in counters.items()}

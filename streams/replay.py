@@ -22,7 +22,9 @@ def replayed(
         closing(Partition(Path(scratch), number, settings)) as partition,
     ):
         for records, reached in journal.read(number, 0, end):
-            partition.apply(_dated_until(records, number, until) if until else records, reached)
+            partition.apply(
+                _dated_until(records, number, until) if until else records, reached, end - reached
+            )
         yield partition
 
 

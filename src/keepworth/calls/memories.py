@@ -47,7 +47,7 @@ class ListMemories(Call[Memories], kw_only=True):
         held.sort(key=lambda memory: (-memory.confirmed.timestamp(), memory.id))
         start = node.settings.initial_worth
         return Memories(
-            [view(evidence.get(m.id) or Evidence(m.id, initial_worth=start), m) for m in held]
+            [view(evidence.get(m.id) or Evidence.blank(m.id, start), m) for m in held]
             + [view(evidence[name], None) for name in foreign]
         )
 
