@@ -30,14 +30,16 @@ class Filters(Struct, kw_only=True, frozen=True):
     def admit(self, row: Row, turns: Sequence[TurnRow]) -> bool:
         """`turns` is the row itself or its sources: a memory belongs to every time and place it was said."""
         kind, section = ("memory", row.section) if isinstance(row, Memory) else ("turn", None)
-        times = (said.time for said in (row, *turns))
         return (
             self.kind in (None, kind)
             and self.section in (None, section)
             and self.speaker in (None, row.speaker)
             and (self.conversation is None or any(turn.conversation == self.conversation for turn in turns))
-            and any((self.since or time) <= time <= (self.until or time) for time in times)
+            and (not (self.since or self.until) or any(self._within(said.time) for said in (row, *turns)))
         )
+
+    def _within(self, time: datetime) -> bool:
+        return (self.since or time) <= time <= (self.until or time)
 
 
 class Candidate(Struct):
@@ -51,7 +53,7 @@ class Candidate(Struct):
 
     @property
     def total(self) -> float:
-        return total(self.signals)
+        return sum(self.signals.values())
 
 
 def candidates(found: Found, filters: Filters) -> list[Candidate]:
@@ -79,14 +81,14 @@ def _scored(row: Row, found: Found, filters: Filters) -> Candidate | None:
             return None
         asked = found.turn(row.previous) if row.role == "assistant" else None
         answered = asked.memories if asked and asked.role == "user" else []
-        turn = Candidate(row, signals_of(row, row, found), behind=[*row.memories, *answered])
-        _mark(turn, _stated(row, answered, found), found)
+        turn = Candidate(row, signals_of(row, [row], found), behind=[*row.memories, *answered])
+        if turn.behind:
+            _mark(turn, _stated(row, answered, found), found)
         return turn
     sources = [source for name in row.sources if (source := found.turn(name))]
     if row.status not in CURRENT or not filters.admit(row, sources):
         return None
-    readings = [signals_of(row, source, found) for source in sources[-3:]] or [signals_of(row, None, found)]
-    memory = Candidate(row, max(readings, key=total))
+    memory = Candidate(row, signals_of(row, sources[-3:], found))
     _mark(memory, [row], found)
     return memory
 

@@ -51,7 +51,7 @@ def rerank(
     ranking = Ranking([], arm=_arm(request, settings))
     active = settings.stage != "monitor" and not (ranking.arm or "").startswith(HOLDOUT)
     scorer = _Scorer(request, evidence, climate, settings)
-    blank = Evidence("", initial_worth=settings.initial_worth)
+    blank = Evidence.blank("", settings.initial_worth)
     tested: dict[str, str] = {}
     for name, relevance in request.candidates:
         rows = [evidence[other] for other in (name, *request.behind.get(name, ())) if other in evidence]
@@ -114,6 +114,8 @@ class _Scorer:
         return self._weighed(relevance, lift, row), self._weighed(relevance, sampled, row)
 
     def _weighed(self, relevance: float, lift: float, row: Evidence) -> float:
+        if not lift:
+            return relevance
         loss = min(MOST_LOSS, FIRST_LOSS + LOSS_PER_RETRIEVAL * row.retrievals)
         bound = MOST_GAIN if lift > 0 else loss
         stake = max(0.0, relevance - self.floor)

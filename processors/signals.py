@@ -1,7 +1,7 @@
 """How well a memory or turn answers a query, as named signals whose weighted sum is its log-odds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from math import exp, log
 
 from msgspec import Struct
@@ -11,6 +11,8 @@ from keepworth.schemas.rows import Memory, TurnRow
 
 Row = Memory | TurnRow
 Signals = dict[str, float]
+# The signals of where a turn stands, and the keyword score that its neighbours offer for each group of terms.
+Place = tuple[Signals, dict[int, float]]
 
 # `python -m benchmarks.ranking` fits these, and checks them on histories left out of the fit.
 WEIGHTS: Signals = {
@@ -33,7 +35,7 @@ WEIGHTS: Signals = {
 # The public sets have no queries like these. It is enough for a long reply to beat a memory of a near twin.
 _EXACT_WEIGHT = 8.0
 _EVEN_ODDS, _SPREAD = 7.0, 2.5
-_NEIGHBOUR_SHARES = {-1: 0.7, 1: 0.5, -2: 0.5, 2: 0.4}
+_NEIGHBOUR_SHARES = (0.7, 0.5, 0.5, 0.4)  # One turn before, one after, two before, two after.
 _READ_CHARS, _SHORT_CHARS = 600, 400
 _TIME_WORDS = re.compile(
     r"\b(?:yesterday|today|tonight|tomorrow|ago|last|next|recently|since|week(?:end)?|months?|years?|"
@@ -44,11 +46,18 @@ _NAME_OR_TITLE = re.compile(r' (?:(?<=[a-z] )[A-Z][a-z]+\b(?![,!])|["“]\w)')
 
 
 class Match(Struct, gc=False):
-    """A row's search scores. `parts` is its keyword score for each group of the query's terms that it has."""
+    """A row's search scores. `parts` is its keyword score for each group of the query's terms that it has.
+
+    `strength` sums them up, once the searches are done.
+    """
 
     cosine: float = 0.0
     keywords: float = 0.0
     parts: dict[int, float] = {}
+    strength: float = 0.0
+
+
+_NO_MATCH = Match()
 
 
 class Scale(Struct):
@@ -70,15 +79,16 @@ class Scale(Struct):
 
 
 class Found(Struct):
-    """What the searches found, with the rows around it, all by id."""
+    """What the searches found, with the rows around it, all by id. `places` fills as turns are scored."""
 
     query: Query
     scale: Scale
     rows: Mapping[str, Row]
     matches: Mapping[str, Match]
+    places: dict[str, Place] = {}
 
     def match(self, name: str) -> Match:
-        return self.matches.get(name) or Match()
+        return self.matches.get(name, _NO_MATCH)
 
     def turn(self, name: str | None) -> TurnRow | None:
         row = self.rows.get(name) if name else None
@@ -103,31 +113,57 @@ def relevance(signals: Signals) -> float:
     return 1 / (1 + exp((_EVEN_ODDS - total(signals)) / _SPREAD))
 
 
-def signals_of(row: Row, turn: TurnRow | None, found: Found) -> Signals:
-    """The weighted signals that are not zero. `turn` is where the row was said."""
-    query, scale, match = found.query, found.scale, found.match(row.id)
-    start, cosine = row.text[:_READ_CHARS], match.cosine or scale.floor
-    values: Signals = {
-        "meaning": cosine,
-        "words": scale.words(match.keywords),
-        "share": min(1.0, match.keywords / scale.rare / max(1, len(query.terms))),
-        "speaker": _speaker(row, query),
-        "date": query.period.nearness((turn or row).time) if query.period else 0,
-        "tells when": query.asks_when and bool(_TIME_WORDS.search((turn or row).text[:_READ_CHARS])),
-        "names": bool(_NAME_OR_TITLE.search(start)),
-        "question": (turn or row).text.endswith(("?", "？")),
-        "memory": isinstance(row, Memory),
-        "own memory": cosine
-        if isinstance(row, Memory) and not (query.speakers or query.asks_assistant)
-        else 0,
-        "long": min(2.0, log(len(row.text) / _SHORT_CHARS)) if len(row.text) > _SHORT_CHARS else 0,
-    }
-    if turn:
-        values |= _surroundings(match, turn, found)
-    signals = {name: WEIGHTS[name] * value for name, value in values.items() if value}
+def signals_of(row: Row, turns: Sequence[TurnRow], found: Found) -> Signals:
+    """The weighted signals that are not zero. `turns` are where the row was said, and the best one counts."""
+    match = found.match(row.id)
+    places = [_of_place(turn, match, found) for turn in turns] or [_of_telling(row, found.query)]
+    return _of_words(row, match, found) | (max(places, key=total) if len(places) > 1 else places[0])
+
+
+def _weighted(values: Signals) -> Signals:
+    return {name: WEIGHTS[name] * value for name, value in values.items() if value}
+
+
+def _of_words(row: Row, match: Match, found: Found) -> Signals:
+    query, scale, size = found.query, found.scale, len(row.text)
+    cosine, is_memory = match.cosine or scale.floor, isinstance(row, Memory)
+    signals = _weighted(
+        {
+            "meaning": cosine,
+            "words": scale.words(match.keywords),
+            "share": min(1.0, match.keywords / scale.rare / (len(query.terms) or 1)),
+            "speaker": _speaker(row, query),
+            "names": bool(_NAME_OR_TITLE.search(row.text, 0, _READ_CHARS)),
+            "memory": is_memory,
+            "own memory": is_memory and not (query.speakers or query.asks_assistant) and cosine,
+            "long": size > _SHORT_CHARS and min(2.0, log(size / _SHORT_CHARS)),
+        }
+    )
     if match.keywords and (exact := _exact(row, match, query)):
         signals["exact"] = _EXACT_WEIGHT * exact
     return signals
+
+
+def _of_telling(said: Row, query: Query) -> Signals:
+    return _weighted(
+        {
+            "date": query.period.nearness(said.time) if query.period else 0,
+            "tells when": query.asks_when and bool(_TIME_WORDS.search(said.text, 0, _READ_CHARS)),
+            "question": said.text.endswith(("?", "？")),
+        }
+    )
+
+
+def _of_place(turn: TurnRow, own: Match, found: Found) -> Signals:
+    """A turn and its memories share a place, and differ only in the words that they need to borrow."""
+    if turn.id not in found.places:
+        found.places[turn.id] = _surroundings(turn, found)
+    signals, offered = found.places[turn.id]
+    lent = 0.0
+    for group, score in offered.items():
+        if (missing := score - own.parts.get(group, 0.0)) > 0:
+            lent += missing
+    return {**signals, "nearby words": WEIGHTS["nearby words"] * found.scale.words(lent)} if lent else signals
 
 
 def _exact(row: Row, match: Match, query: Query) -> float:
@@ -150,28 +186,23 @@ def _speaker(row: Row, query: Query) -> float:
     return 0.0
 
 
-def _surroundings(own: Match, turn: TurnRow, found: Found) -> Signals:
+def _surroundings(turn: TurnRow, found: Found) -> Place:
     """An answer often lacks the words of the question before it, and a subject lasts for several turns."""
-    previous, scale = found.turn(turn.previous), found.scale
-    nearby = answers = 0.0
-    lent: dict[int, float] = {}
-    for distance, name in _neighbours(turn, found):
-        if match := found.matches.get(name):
-            strength, share = scale.strength(match), _NEIGHBOUR_SHARES[distance]
-            nearby = max(nearby, strength)
-            if distance == -1 and previous and ("?" in previous.text or "？" in previous.text):
-                answers = strength
-            for group, score in match.parts.items():
-                lent[group] = max(lent.get(group, 0.0), share * score - own.parts.get(group, 0.0))
-    return {
-        "nearby words": scale.words(sum(lent.values())),
-        "nearby": nearby,
-        "answers": answers,
-        "opening": turn.previous is None or (previous is not None and previous.previous is None),
-    }
-
-
-def _neighbours(turn: TurnRow, found: Found) -> Iterator[tuple[int, str]]:
     before, after = found.turn(turn.previous), found.turn(turn.next)
-    names = turn.previous, turn.next, before.previous if before else None, after.next if after else None
-    return ((distance, name) for distance, name in zip(_NEIGHBOUR_SHARES, names, strict=True) if name)
+    neighbours = turn.previous, turn.next, before.previous if before else None, after.next if after else None
+    nearby = 0.0
+    offered: dict[int, float] = {}
+    for name, share in zip(neighbours, _NEIGHBOUR_SHARES, strict=True):
+        if name and (match := found.matches.get(name)):
+            if match.strength > nearby:
+                nearby = match.strength
+            for group, score in match.parts.items():
+                if share * score > offered.get(group, 0.0):
+                    offered[group] = share * score
+    asked = before is not None and ("?" in before.text or "？" in before.text)
+    values = {
+        "nearby": nearby,
+        "answers": found.match(before.id).strength if before and asked else 0.0,
+        "opening": turn.previous is None or (before is not None and before.previous is None),
+    }
+    return _of_telling(turn, found.query) | _weighted(values), offered

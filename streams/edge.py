@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import qdrant_edge as edge
 
@@ -74,8 +76,8 @@ class Shard:
 
     def search(self, searches: Sequence[Search]) -> list[list[tuple[str, float]]]:
         with self._using():
-            found = [self._shard.search(_request(search)) for search in searches]
-        return [[(str(point.id), point.score) for point in points] for points in found]
+            found: list[Any] = self._shard.query_batch(edge.QueryBatchRequest([*map(_request, searches)]))
+        return [[(_text_of(point.id.int), point.score) for point in points] for points in found]
 
     def close(self) -> None:
         with self._using():
@@ -106,7 +108,13 @@ def _to_edge(point: Point) -> edge.Point:
     )
 
 
-def _request(search: Search) -> edge.SearchRequest:
+@lru_cache(maxsize=8192)
+def _text_of(uuid: int) -> str:
+    """A recall's searches list the same points over and over."""
+    return str(UUID(int=uuid))
+
+
+def _request(search: Search) -> edge.QueryRequest:
     conditions: list[Any] = [edge.FieldCondition("shelf", match=edge.MatchAny(list(search.shelves)))]
     if search.since is not None or search.until is not None:
         conditions.append(edge.FieldCondition("time", range=edge.RangeFloat(search.since, lte=search.until)))
@@ -115,4 +123,4 @@ def _request(search: Search) -> edge.SearchRequest:
         params = edge.SearchParams(idf=edge.IdfParams(edge.Filter(must=conditions[:1])))
     else:
         query, params = edge.Query.Nearest(search.vector.tolist(), DENSE), edge.SearchParams(exact=True)
-    return edge.SearchRequest(query, search.limit, None, edge.Filter(must=conditions), params, False, False)
+    return edge.QueryRequest(search.limit, query=query, filter=edge.Filter(must=conditions), params=params)

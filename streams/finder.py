@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
-from heapq import nlargest
 
 import msgspec
 
@@ -19,7 +18,7 @@ from keepworth.streams.shelves import BankReader
 Results = list[tuple[str, float]]
 
 _TERM_GROUPS = 5
-_LISTED_PER_SEED = 3
+_LISTED_PER_SEED, _LEAST_LISTED = 2, 72
 _SOURCES_PER_MEMORY = 2
 _MOST_HOPS = 6
 _decode_turn, _decode_memory = msgspec.json.Decoder(TurnRow).decode, msgspec.json.Decoder(Memory).decode
@@ -46,7 +45,9 @@ class Finder:
 
     def find(self, query: Query, vector: Dense) -> Found:
         scale, favoured = self._search(query, vector)
-        strongest = nlargest(self._seeds, self._matches, lambda point: scale.strength(self._matches[point]))
+        for match in self._matches.values():
+            match.strength = scale.strength(match)
+        strongest = sorted(self._matches, key=lambda point: -self._matches[point].strength)[: self._seeds]
         self.exhausted = len(self._matches) <= self._seeds
         self._surround(self._fetch([*strongest, *favoured]))
         for turn in self._rows.values():
@@ -58,7 +59,7 @@ class Finder:
     def _search(self, query: Query, vector: Dense) -> tuple[Scale, list[str]]:
         """Also returns points that must not be crowded out: the nearest memories, and the period's."""
         shelves = [self._reader.shelf(MEMORIES), self._reader.shelf(TURNS)]
-        limit, terms = _LISTED_PER_SEED * self._seeds, list(query.terms)
+        limit, terms = max(_LEAST_LISTED, _LISTED_PER_SEED * self._seeds), list(query.terms)
         groups = [terms[at::_TERM_GROUPS] for at in range(min(len(terms), _TERM_GROUPS))]
         searches = [self._within(vector, [shelf], limit) for shelf in shelves]
         for asked in [terms, *groups] if len(terms) > 1 else groups:

@@ -58,8 +58,9 @@ class EdgeIndex:
         searchable: list[Point] = []
         withdrawn: list[str] = []
         with self._writing:
+            known = self._stored([point.id for point in points])
             for point in points:
-                old = self._stored(point.id)
+                old = known.get(point.id)
                 if old and old.version > point.version:
                     continue
                 in_shard = point.dense is not None or point.sparse is not None
@@ -80,13 +81,13 @@ class EdgeIndex:
 
     def delete(self, ids: Sequence[str]) -> None:
         with self._writing:
-            self._remove({name: stored for name in ids if (stored := self._stored(name))})
+            self._remove(self._stored(ids))
 
     def erase(self, bank: str, epoch: int) -> None:
         listed = self._listed(_BY_BANK + _group(bank))
         while names := list(islice(listed, 10_000)):
             with self._writing:
-                self._remove({n: old for n in names if (old := self._stored(n)) and old.epoch < epoch})
+                self._remove({name: old for name, old in self._stored(names).items() if old.epoch < epoch})
 
     def scrub(self) -> None:
         self._shard.vacuum()
@@ -97,18 +98,16 @@ class EdgeIndex:
         self._shard.sync()
 
     def fetch(self, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
-        return {name: (stored.epoch, stored.body) for name in ids if (stored := self._stored(name))}
+        return {name: (stored.epoch, stored.body) for name, stored in self._stored(ids).items()}
 
     def scroll(self, shelf: str, limit: int, after: str | None = None) -> tuple[list[str], str | None]:
         names = list(islice(self._listed(_BY_SHELF + _group(shelf), after or ""), limit + 1))
         following = names.pop() if len(names) > limit else None
-        return [
-            stored.body for name in names if (stored := self._stored(name)) and stored.shelf == shelf
-        ], following
+        return [stored.body for stored in self._stored(names).values() if stored.shelf == shelf], following
 
-    def _stored(self, name: str) -> _Stored | None:
-        value = self._rocks.get(_POINT + name.encode())
-        return None if value is None else _decode(value)
+    def _stored(self, names: Sequence[str]) -> dict[str, _Stored]:
+        values = self._rocks.get_many([_POINT + name.encode() for name in names])
+        return {name: _decode(value) for name, value in zip(names, values, strict=True) if value}
 
     def _listed(self, prefix: bytes, start: str = "") -> Iterator[str]:
         return (key[len(prefix) :].decode() for key, _ in self._rocks.scan(prefix, prefix + start.encode()))

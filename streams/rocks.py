@@ -24,6 +24,7 @@ class Rocks:
         with self._reported():
             self._db = rocksdict.Rdict(str(path), _options())
         self.get: Callable[[bytes], Any] = self._db.get
+        self.get_many: Callable[[list[Any]], Any] = self._db.get
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Generator[tuple[bytes, bytes], None, None]:
         cursor = self._db.iter()
