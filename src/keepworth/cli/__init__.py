@@ -1,10 +1,13 @@
 """The command line. Each public module here is the command of that name, loaded only when it is used."""
 
+import atexit
+import gc
 import logging
 import os
 import pkgutil
 import signal
 import sys
+import threading
 from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
@@ -49,6 +52,7 @@ def cli() -> None:
 def main() -> NoReturn:
     """Run a command. A mistake ends in one sentence: exit 2 if it is in the request, otherwise 1."""
     logging.basicConfig(format="keepworth: %(message)s")
+    _put_off_collections()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if "serve" in sys.argv else 143))
     try:
         sys.exit(cli(prog_name="keepworth", standalone_mode=False))
@@ -63,6 +67,15 @@ def main() -> NoReturn:
         sys.exit(130)
     except OSError as error:
         _fail(f"{error.filename or 'The system'}: {os.strerror(error.errno) if error.errno else error}.", 1)
+
+
+def _put_off_collections() -> None:
+    """Collecting garbage during imports and at exit would take a quarter of a short command's time."""
+    gc.disable()
+    timer = threading.Timer(1.0, gc.enable)
+    timer.daemon = True
+    timer.start()
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str, code: int) -> NoReturn:
