@@ -1,6 +1,7 @@
 """The console and the API's page: static files that hold no data, and so need no key."""
 
 from pathlib import Path
+from string import Template
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -13,7 +14,9 @@ _POLICY = (
     # With no Trusted Types policy allowed, the browser refuses to parse any string as markup.
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
-_PAGES = {"/": "index.html", "/docs": "docs.html"}
+# Each page's script, and the modules to fetch beside it instead of one import after another.
+_SHARED = ("api", "dom", "format", "parts")
+_PAGES = {"/": ("app", (*_SHARED, "overview", "chart", "letters", "actions")), "/docs": ("docs", _SHARED)}
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -26,9 +29,11 @@ def routes() -> list[BaseRoute]:
         _route(f"/{prefix}{file.name}", content, _MEDIA_TYPES[file.suffix], "max-age=31536000, immutable")
         for file, content in assets.items()
     ]
-    for path, name in _PAGES.items():
-        page = (folder / name).read_bytes().replace(b"static/", prefix.encode())
-        found.append(_route(path, page, "text/html", "no-cache"))
+    shell = Template((folder / "index.html").read_text())
+    for path, (script, modules) in _PAGES.items():
+        preloads = "".join(f'<link rel="modulepreload" href="static/{name}.js" />' for name in modules)
+        page = shell.substitute(script=f"{script}.js", preloads=preloads).replace("static/", prefix)
+        found.append(_route(path, page.encode(), "text/html", "no-cache"))
     return found
 
 

@@ -160,6 +160,9 @@ function page({ info, paths, components }) {
 }
 
 const main = document.querySelector("main");
+document.title = "HTTP API · Keepworth";
+document.querySelector(".top nav [href=docs]").ariaCurrent = "page";
+document.getElementById("skip").onclick = () => main.querySelector("h1").focus();
 fill(main, await get("/openapi.json").then(page, (error) => notice(error.message, "bad")));
 main.ariaBusy = null;
 document.getElementById(location.hash.slice(1))?.scrollIntoView();
