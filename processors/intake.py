@@ -16,6 +16,7 @@ from keepworth.schemas.errors import ForbiddenError, TooLargeError
 from keepworth.schemas.events import UNDATED, Dead, Event, Label, decode_event, encode_event, type_of
 from keepworth.schemas.status import Caller, Scope
 from keepworth.schemas.tables import encode_row
+from keepworth.schemas.times import zoned
 
 _NEEDED_SCOPE: dict[type, Scope] = {
     **dict.fromkeys((events.Turn, events.Retrieval, events.Outcome, Dead), "write"),
@@ -115,7 +116,7 @@ def _check(event: Event, now: datetime) -> None:
     if isinstance(event, events.Erase) and not (event.bank or event.erased):
         raise ValueError("The erasure names no `bank`")
     if event.time != UNDATED:
-        event.time = event.time.astimezone(UTC) if event.time.tzinfo else event.time.replace(tzinfo=UTC)
+        event.time = zoned(event.time).astimezone(UTC)
         if event.time > now + _FUTURE:
             raise ValueError("The event's `time` is more than a day in the future")
 

@@ -9,8 +9,6 @@ from itertools import islice
 import Stemmer
 from xxhash import xxh32_intdigest
 
-from keepworth.schemas.rows import Memory, TurnRow
-
 MOST_DOCUMENT_TERMS, MOST_QUERY_TERMS = 20_000, 128
 # BM25's constants. The usual length is fixed, since a row's weights cannot depend on the rest of its bank.
 _K1, _B, _USUAL_WORDS = 1.2, 0.4, 16
@@ -46,14 +44,9 @@ _IRREGULAR = dict(
 )
 
 
-def passage(row: TurnRow | Memory) -> str:
-    """The text that stands for a row in the dense half of search."""
-    return row.text
-
-
-def document_terms(row: TurnRow | Memory) -> dict[int, float]:
+def document_terms(text: str) -> dict[int, float]:
     """The document's half of BM25; the index multiplies by each term's rarity in the bank."""
-    terms = term_ids(row.text)
+    terms = term_ids(text)
     norm = _K1 * (1 - _B + _B * min(len(terms), _LONGEST_WORDS) / _USUAL_WORDS)
     counts = islice(Counter(terms).items(), MOST_DOCUMENT_TERMS)
     return {term: count * (_K1 + 1) / (count + norm) for term, count in counts}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from keepworth.processors.rounds import readable
@@ -15,6 +15,16 @@ _LEAST_TOKENS, _MOST_TOKENS = 400, 1400
 _LABEL_TOKENS = 10  # A memory's number, date and speaker.
 _READ_CHARS = 20_000
 _SWEPT_PER_ROUND, _MOST_IN_A_CROWD, _CROWDED_OVERLAP = 16, 4, 0.5
+
+
+def round_view(
+    turns: Sequence[TurnRow], memories: Sequence[Memory], round: int, nearest: Callable[[], Sequence[str]]
+) -> tuple[list[Memory], list[str]]:
+    """A round's view of the current memories, and the crowd in it. A bank that fits is not searched."""
+    if len(view := choose_view(turns, memories)) == len(memories):
+        return view, []
+    crowd = _overlapping(memories, round)
+    return choose_view(turns, memories, nearest(), crowd), crowd
 
 
 def choose_view(
@@ -42,7 +52,7 @@ def choose_view(
     return sorted(chosen, key=lambda memory: (memory.time, memory.id))
 
 
-def overlapping(memories: Sequence[Memory], round: int) -> list[str]:
+def _overlapping(memories: Sequence[Memory], round: int) -> list[str]:
     """A few memories of one speaker that say much the same, for the model to merge.
 
     Each round sweeps the next stretch of the bank, so a growing bank is consolidated with no call of its own.

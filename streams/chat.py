@@ -3,14 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import httpx
 import msgspec
 from msgspec import Meta, Struct
+from pydantic import SecretStr
 
 from keepworth.processors.tokens import estimate_tokens
 from keepworth.schemas.errors import KeepworthError, UnavailableError
+from keepworth.schemas.settings import Settings
 
 _REFUSALS = (400, 413, 422)
 _OVERFLOW = re.compile(r"context.(?:length|size|window)|too (?:long|large|many tokens)|max_model_len", re.I)
@@ -87,19 +89,25 @@ class ChatClient:
         self,
         url: str,
         model: str | None = None,
-        api_key: str | None = None,
+        api_key: SecretStr | None = None,
         timeout_s: float = 300,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         address = httpx.URL(url.rstrip("/").removesuffix("/chat/completions"))
         self._http = httpx.Client(
             base_url=address.join("/v1") if address.path == "/" else address,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            headers={"Authorization": f"Bearer {api_key.get_secret_value()}"} if api_key else {},
             timeout=httpx.Timeout(timeout_s, connect=min(10, timeout_s)),
             limits=httpx.Limits(max_connections=None),
         )
         self._model, self._options = model, dict(options or {})
         self._listed: list[_Model] | None = None
+
+    @classmethod
+    def for_policy(cls, url: str, settings: Settings, model: str | None = None) -> Self:
+        """A client of the policy's server, with its key and options. `model` names another model there."""
+        name = model or settings.llm_model
+        return cls(url, name, settings.llm_api_key, settings.llm_timeout_s, settings.llm_options)
 
     def complete(
         self,

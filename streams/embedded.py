@@ -43,8 +43,7 @@ def open_embedded(settings: Settings) -> Node:
         node = Node(settings, journal, index, embedder, engine, resources.pop_all())
     if not settings.llm_url:
         node.resources.callback(_settle, node, engine)
-    end = journal.end(0)  # What an earlier process was told is safe should be there for the first read.
-    node.wait(lambda statuses: statuses[0].indexed >= end, settings.timeout_s)
+    node.await_all(settings.timeout_s)  # What an earlier process was told is safe, the first read should see.
     return node
 
 

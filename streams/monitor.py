@@ -69,8 +69,7 @@ class Monitor(Collector):
     def _read(self, now: float) -> Iterator[Metric]:
         node = self._node
         statuses = node.statuses()
-        behind = sum(max(0, node.journal.end(status.partition) - status.indexed) for status in statuses)
-        lags = {"intake": node.unjournaled(), "index": behind}
+        lags = {"intake": node.unjournaled(), "index": node.unindexed(statuses)}
         yield gauges.labelled("lag_records", "Records that wait for each stage.", "stage", lags)
         silence_s = max(now - (status.time or self._opened) for status in statuses)
         yield gauges.gauge(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keepworth.processors import terms
 from keepworth.processors.lifecycle import NEIGHBOURS
 from keepworth.schemas.events import Edit
 from keepworth.schemas.rows import CURRENT, Memory
@@ -48,5 +47,5 @@ class Vectors:
         for point, (_, vector) in (self._reader.index.vectors(list(points)) if points else {}).items():
             self._known[points.pop(point).id] = np.array(vector, dtype=np.float32)
         if points:
-            fresh = self._embedder.embed([terms.passage(memory) for memory in points.values()])
+            fresh = self._embedder.embed([memory.text for memory in points.values()])
             self._known.update(zip((memory.id for memory in points.values()), fresh, strict=True))

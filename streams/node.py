@@ -105,6 +105,15 @@ class Node:
         published = shelves.statuses(self.index)
         return [published.get(number) or PartitionStatus(number) for number in range(self.journal.partitions)]
 
+    def unindexed(self, statuses: Sequence[PartitionStatus]) -> int:
+        """Records of the journal that reads do not reflect yet."""
+        return sum(max(0, self.journal.end(status.partition) - status.indexed) for status in statuses)
+
+    def await_all(self, wait_s: float) -> bool:
+        """Wait until reads reflect all that the journal holds now, and say whether they do."""
+        ends = [self.journal.end(number) for number in range(self.journal.partitions)]
+        return self.wait(lambda statuses: all(s.indexed >= ends[s.partition] for s in statuses), wait_s)
+
     def require_ready(self) -> None:
         """Raise `UnavailableError` unless the index and journal answer and our partitions are caught up."""
         self.statuses()

@@ -41,9 +41,9 @@ def current_points(
         point = Point(name, shelf, version, _encode(row).decode(), owner.hex(), bank.epoch)
         points.append(point)
         if _searchable(row):
-            weights = terms.document_terms(row)
+            weights = terms.document_terms(row.text)
             point.time, point.sparse = row.time.timestamp(), Sparse(list(weights), list(weights.values()))
-            passages.append((point, terms.passage(row)))
+            passages.append((point, row.text))
     if passages:
         _embed(passages, index, embedder)
     return points, gone

@@ -3,12 +3,11 @@
 from functools import partial
 from itertools import zip_longest
 
-from keepworth.processors import terms
 from keepworth.processors.pacing import TRIES_PER_TURN
 from keepworth.processors.prompt import FIRST_GUIDELINE, Prompt, render_prompt
 from keepworth.processors.replies import REPLY_SCHEMA, BadReplyError, parse_reply
 from keepworth.processors.rounds import Proposal
-from keepworth.processors.view import SHOWN_MEMORY_TOKENS, choose_view, overlapping
+from keepworth.processors.view import SHOWN_MEMORY_TOKENS, round_view
 from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.rows import CURRENT
 from keepworth.schemas.settings import Settings
@@ -29,17 +28,13 @@ _NO_TURNS = {"role": "user", "content": "There are no memories and no turns. " *
 class LlmPolicy:
     def __init__(self, url: str, settings: Settings, index: Index, embedder: Embedder) -> None:
         self._settings, self._index, self._embedder = settings, index, embedder
-        key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
-        self._chat = ChatClient(url, settings.llm_model, key, settings.llm_timeout_s, settings.llm_options)
+        self._chat = ChatClient.for_policy(url, settings)
         self._loaded: set[str] = set()
 
     def propose(self, round: Round) -> Question:
         served = releases.served(self._index, self._settings, round.bank.tenant, round.key)
         memories = [memory for memory in round.memories() if memory.status in CURRENT]
-        view, crowd = choose_view(round.turns, memories), []
-        if len(view) < len(memories):
-            crowd = overlapping(memories, round.bank.rounds)
-            view = choose_view(round.turns, memories, self._nearest(round), crowd)
+        view, crowd = round_view(round.turns, memories, round.bank.rounds, lambda: self._nearest(round))
         if round.effort.turn_tokens < self._settings.chunk_tokens:  # One turn has overflowed the context.
             view = view[-1 - round.effort.turn_tokens // SHOWN_MEMORY_TOKENS :]
         guideline = FIRST_GUIDELINE if served.guideline is None else served.guideline
@@ -52,7 +47,7 @@ class LlmPolicy:
     def _nearest(self, round: Round) -> list[str]:
         """Each turn's best match by meaning, then each one's second best, and so on."""
         voices = sorted(round.turns, key=lambda turn: (turn.role != "user", -len(turn.text)))
-        texts = [terms.passage(turn) for turn in voices[:_SEARCHED_TURNS]]
+        texts = [turn.text for turn in voices[:_SEARCHED_TURNS]]
         reader = BankReader(self._index, round.bank.tenant, round.key)
         found = nearest(reader, self._embedder, texts, _FOUND_PER_TURN)
         return [name for names in zip_longest(*found) for name in names if name]

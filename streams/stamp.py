@@ -11,12 +11,15 @@ REBUILD = "keepworth replay --rebuild"
 _FILE = "stamp.json"
 
 
+def is_stamped(folder: Path) -> bool:
+    return (folder / _FILE).exists()
+
+
 def read_stamp(folder: Path) -> dict[str, Any]:
     """The stamped settings, or nothing for a new folder."""
-    path = folder / _FILE
-    if not path.exists():
+    if not is_stamped(folder):
         return {}
-    stamp: dict[str, Any] = json.loads(path.read_text())
+    stamp: dict[str, Any] = json.loads((folder / _FILE).read_text())
     if stamp.pop("format") > FORMAT:
         raise ConflictError(f"{folder} was written by a newer Keepworth; upgrade this one to open it.")
     return stamp
@@ -25,7 +28,7 @@ def read_stamp(folder: Path) -> dict[str, Any]:
 def require_stamp(folder: Path, wanted: dict[str, Any]) -> None:
     """Stamp a new folder, and refuse one that was built otherwise."""
     require_same(str(folder), read_stamp(folder), wanted)
-    if not (folder / _FILE).exists():
+    if not is_stamped(folder):
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f"{_FILE}.new"
         draft.write_text(json.dumps({"format": FORMAT, **wanted}, indent=2))

@@ -144,14 +144,11 @@ class Servers:
     ) -> Endpoint | None:
         """The policy's key and options go to the policy's server alone."""
         settings = self._settings
-        address, options = url and str(url), {}
-        if not address:
-            role, address, options = "LLM", settings.llm_url, settings.llm_options
-            model, key = model or settings.llm_model, settings.llm_api_key
-        if not address:
+        if url:
+            client = ChatClient(str(url), model, key, settings.llm_timeout_s)
+        elif settings.llm_url:
+            role, client = "LLM", ChatClient.for_policy(settings.llm_url, settings, model)
+        else:
             return None
-        client = ChatClient(
-            address, model, key.get_secret_value() if key else None, settings.llm_timeout_s, options
-        )
         self._clients.append(client)
         return Endpoint(client, self.budget, settings.llm_concurrency, self._tenant, role)

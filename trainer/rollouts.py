@@ -7,7 +7,6 @@ from statistics import fmean
 from msgspec import Struct
 from msgspec.structs import replace
 
-from keepworth.processors import terms
 from keepworth.processors.fold import fold
 from keepworth.processors.profile import render_profile
 from keepworth.processors.prompt import Prompt, render_prompt
@@ -15,7 +14,7 @@ from keepworth.processors.replies import REPLY_SCHEMA, BadReplyError, parse_repl
 from keepworth.processors.rounds import Proposal, chunks, evolved
 from keepworth.processors.state import State
 from keepworth.processors.tokens import estimate_tokens
-from keepworth.processors.view import choose_view, overlapping
+from keepworth.processors.view import choose_view, round_view
 from keepworth.schemas.events import Edit, Turn
 from keepworth.schemas.keys import bank_key
 from keepworth.schemas.rows import CURRENT, Memory, TurnRow
@@ -127,10 +126,9 @@ class _Bank:
 
     def prompt(self, guideline: str) -> Prompt:
         chunk, memories = self._chunk(), self._memories()
-        view, crowd = choose_view(chunk, memories), []
-        if len(view) < len(memories):
-            crowd = overlapping(memories, self._rows.row.rounds)
-            view = choose_view(chunk, memories, self._nearest(chunk, memories), crowd)
+        view, crowd = round_view(
+            chunk, memories, self._rows.row.rounds, lambda: self._nearest(chunk, memories)
+        )
         return render_prompt(guideline, chunk, view, self._settings.chunk_tokens, crowd)
 
     def apply(self, prompt: Prompt, reply: Reply) -> None:
@@ -160,6 +158,6 @@ class _Bank:
 
     def _nearest(self, turns: Sequence[TurnRow], memories: Sequence[Memory]) -> list[str]:
         """What production asks of its index: each turn's best match by meaning, then its second best."""
-        vectors = self._embedder.embed([*map(terms.passage, turns), *map(terms.passage, memories)])
+        vectors = self._embedder.embed([turn.text for turn in turns] + [memory.text for memory in memories])
         order = (-vectors[len(turns) :] @ vectors[: len(turns)].T).argsort(axis=0, kind="stable")
         return list(dict.fromkeys(memories[at].id for at in order.ravel().tolist()))

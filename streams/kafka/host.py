@@ -78,8 +78,7 @@ class KafkaNode(Node):
         """What Kafka acknowledged before this node opened should be there for the first read."""
         wait_s = self.settings.timeout_s
         waiting = self._await_intake(self.inflow.marks(), wait_s)
-        ends = [self.journal.end(number) for number in range(self.journal.partitions)]
-        if waiting or not self.wait(lambda found: all(s.indexed >= ends[s.partition] for s in found), wait_s):
+        if waiting or not self.await_all(wait_s):
             log.warning("This folder is still catching up with Kafka; reads are incomplete until a flush.")
 
     def _work(self, engine: Engine) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from dateutil import parser
 
 from keepworth.schemas.errors import InvalidError
+from keepworth.schemas.times import zoned
 from keepworth.streams.readers.records import UnsettledError
 
 _NOTHING = frozenset(("", "null", "NULL", "None", "nan", "NaN", "NA", "N/A", "#N/A", "\\N", "undefined"))
@@ -63,12 +64,11 @@ def number_of(value: Any) -> float | None:
 
 
 def time_of(value: Any, dates: str | None = None) -> datetime | None:
-    """A time in UTC. One without a zone is taken to be in UTC already."""
     if is_nothing(value):
         return None
     text = str(value).strip()
     if len(text) <= 80 and (moment := _moment(text, dates)):
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return zoned(moment).astimezone(UTC)
     raise InvalidError(
         f"{text[:40]!r} is not a full date; write it as 2026-03-01T09:00:00Z, or in seconds since 1970."
     )

@@ -11,6 +11,8 @@ from tests.support.processes import run_cli
         (["recal"], {}, "Did you mean `recall`?"),
         (["recall", "a"], {}, "QUERY"),
         (["erase", "a"], {}, "--yes"),
+        (["erase", "a", "--yes", "--data", "mistyped"], {}, "no store in mistyped"),
+        (["backup", "copy.gz", "--data", "mistyped"], {}, "no store in mistyped"),
         (["status", "--decay", "2"], {}, "KEEPWORTH_DECAY"),
         (["status"], {"KEEPWORTH_DECAYY": "1"}, "did you mean KEEPWORTH_DECAY?"),
         (["status", "--data", "file"], {}, "cannot be the data folder"),

@@ -106,6 +106,8 @@ def test_mistakes_raise_one_clear_error(kw):
         bank.recall("x", k=0)
     with pytest.raises(NotFoundError, match="nope"):
         bank.why("nope")
+    with pytest.raises(InvalidError, match="in a list"):
+        bank.retrieval("t", "kb-12")
     with pytest.raises(InvalidError, match="name"):
         kw.bank("")
 

@@ -12,6 +12,7 @@ from copy import deepcopy
 import httpx
 import numpy as np
 import pytest
+from pydantic import SecretStr
 
 import keepworth
 from keepworth.processors.replies import REPLY_SCHEMA
@@ -36,7 +37,7 @@ def server(request):
 
 @pytest.fixture
 def chat(server):
-    with closing(ChatClient(server.url, api_key=KEY, timeout_s=900)) as client:
+    with closing(ChatClient(server.url, api_key=SecretStr(KEY), timeout_s=900)) as client:
         yield client
 
 

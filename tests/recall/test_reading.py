@@ -13,7 +13,6 @@ from keepworth.processors.query import read_query
 from keepworth.processors.terms import document_terms, keywords, query_terms
 from keepworth.processors.tokens import estimate_tokens
 from keepworth.schemas.hits import Hit, Recalled
-from keepworth.schemas.rows import TurnRow
 
 NOW = datetime(2026, 3, 10, tzinfo=UTC)
 hits = st.builds(
@@ -27,8 +26,7 @@ def test_forms_of_a_word_share_a_keyword():
 
 @given(st.text(), st.text())
 def test_a_text_has_every_keyword_of_its_own_part(before, part):
-    row = TurnRow("t", 0, NOW, "user", f"{before} {part}")
-    assert query_terms(part).keys() <= document_terms(row).keys()
+    assert query_terms(part).keys() <= document_terms(f"{before} {part}").keys()
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ def _may_pass(error: BaseException) -> bool:
 
 class Answerer:
     def __init__(self, url: str, settings: Settings) -> None:
-        key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else None
-        self._chat = ChatClient(url, settings.llm_model, key, settings.llm_timeout_s, settings.llm_options)
+        self._chat = ChatClient.for_policy(url, settings)
 
     @retry(
         retry=retry_if_exception(_may_pass),

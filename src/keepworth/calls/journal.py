@@ -1,7 +1,7 @@
 """The journal itself: export and replay."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from heapq import nlargest
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +14,7 @@ from keepworth.schemas.events import Erase, Name, Turn, encode_event
 from keepworth.schemas.reports import Difference, Replayed
 from keepworth.schemas.settings import FoldSettings, Settings, load_settings
 from keepworth.schemas.status import Caller
+from keepworth.schemas.times import zoned
 from keepworth.streams.differences import differences, gravity
 from keepworth.streams.replay import joined_digest, replayed
 
@@ -29,7 +30,7 @@ class Export(Call[Iterator[bytes]], kw_only=True):
     until: datetime | None = None
 
     def run(self, node: "Node", caller: Caller) -> Iterator[bytes]:
-        until = _zoned(self.until)
+        until = zoned(self.until)
         for event in node.events(caller.tenant if self.bank else caller.named, self.bank):
             if isinstance(event, Erase):
                 if not caller.may("operator"):  # No one else could send a marker back.
@@ -55,14 +56,13 @@ class Replay(Call[Replayed], kw_only=True):
     def run(self, node: "Node", caller: Caller) -> Replayed:
         journal, live = node.journal, node.settings
         tried = _with(live, self.settings)
-        ends = [journal.end(number) for number in range(journal.partitions)]
-        node.wait(lambda now: all(s.indexed >= ends[s.partition] for s in now), live.timeout_s)
+        node.await_all(live.timeout_s)
         statuses, digests = node.statuses(), []
         result = Replayed(
             digest="", stored_digest=joined_digest(s.digest for s in statuses), agrees=True, records=0
         )
         for status in statuses:
-            with replayed(journal, status.partition, status.position, tried, _zoned(self.until)) as scratch:
+            with replayed(journal, status.partition, status.position, tried, zoned(self.until)) as scratch:
                 digests.append(scratch.scanned_digest())
                 if int(digests[-1], 16) != int(status.digest, 16):
                     self._collect(result, differences(node.index, live, scratch, tried, journal.partitions))
@@ -86,7 +86,3 @@ def _with(live: Settings, changes: Mapping[str, float | str]) -> Settings:
         names = ", ".join(FoldSettings.model_fields)
         raise InvalidError(f"{min(unknown)!r} is not a setting of the fold; those are {names}.")
     return load_settings(**{**live.model_dump(), **changes})
-
-
-def _zoned(time: datetime | None) -> datetime | None:
-    return time and time.replace(tzinfo=time.tzinfo or UTC)

@@ -1,6 +1,6 @@
 """Reading a bank's memories."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from keepworth.schemas.evidence import Evidence
 from keepworth.schemas.rows import CURRENT, Memory
 from keepworth.schemas.status import Caller
 from keepworth.schemas.tables import EVIDENCE, MEMORIES, TURNS
+from keepworth.schemas.times import zoned
 from keepworth.schemas.views import ChangeView, Explanation, MemoryView, TurnView
 from keepworth.streams.described import described
 
@@ -97,5 +98,5 @@ class Why(Call[Explanation], kw_only=True):
 def _held(memories: list[Memory], as_of: datetime | None) -> list[Memory]:
     if as_of is None:
         return [memory for memory in memories if memory.status in CURRENT]
-    moment = as_of if as_of.tzinfo else as_of.replace(tzinfo=UTC)
+    moment = zoned(as_of)
     return [then for memory in memories if (then := memory.as_of(moment)) and then.status in CURRENT]

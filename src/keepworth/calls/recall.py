@@ -1,6 +1,6 @@
 """Recall."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
@@ -10,6 +10,7 @@ from keepworth.schemas import limits
 from keepworth.schemas.events import Label, Name, Retrieval, Retrieved, Share
 from keepworth.schemas.hits import Kind, Recalled
 from keepworth.schemas.status import Caller
+from keepworth.schemas.times import zoned
 
 if TYPE_CHECKING:
     from keepworth.streams.node import Node
@@ -49,8 +50,8 @@ class Recall(Call[Recalled], kw_only=True):
             speaker=self.speaker,
             conversation=self.conversation,
             section=self.section,
-            since=_zoned(self.since),
-            until=_zoned(self.until),
+            since=zoned(self.since),
+            until=zoned(self.until),
         )
         wanted = Wanted(
             query=self.query,
@@ -58,7 +59,7 @@ class Recall(Call[Recalled], kw_only=True):
             task=self.task,
             context=self.context,
             filters=filters,
-            as_of=_zoned(self.as_of),
+            as_of=zoned(self.as_of),
             max_tokens=self.max_tokens,
             min_relevance=self.min_relevance,
         )
@@ -75,7 +76,3 @@ class Recall(Call[Recalled], kw_only=True):
                 found.warning = journal_retrieval(node, caller, event, ranking)
                 found.recorded = found.warning is None
         return found
-
-
-def _zoned(time: datetime | None) -> datetime | None:
-    return time.replace(tzinfo=UTC) if time and not time.tzinfo else time

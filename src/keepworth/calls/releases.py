@@ -26,6 +26,7 @@ from keepworth.schemas.releases import (
     Sources,
 )
 from keepworth.schemas.status import Caller
+from keepworth.schemas.times import zoned
 from keepworth.streams import releases as stored
 
 if TYPE_CHECKING:
@@ -84,8 +85,7 @@ class PublishRelease(Call[ReleaseView], kw_only=True):
     sources: Sources
 
     def run(self, node: "Node", caller: Caller) -> ReleaseView:
-        created = self.release.created
-        release = replace(self.release, created=created if created.tzinfo else created.replace(tzinfo=UTC))
+        release = replace(self.release, created=zoned(self.release.created))
         if stored.release(node.index, caller.tenant, release.id) is None:
             _file(node, caller, SOURCES_SHELF, release.id, self.sources)
             _file(node, caller, RELEASES_SHELF, release.id, release)

@@ -82,8 +82,7 @@ class GetStatus(Call[Status], kw_only=True):
             outcomes=counts["outcomes"] - counts["erased_outcomes"],
             pending_turns=counts["pending_turns"],
             dead_letters=counts["dead_letters"],
-            lag=node.unjournaled()
-            + sum(max(0, node.journal.end(status.partition) - status.indexed) for status in statuses),
+            lag=node.unjournaled() + node.unindexed(statuses),
             partitions=len(statuses),
             problems=sorted({*local, *(problem for status in statuses for problem in status.problems)}),
             counts=dict(sorted(counts.items())),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,8 @@ import msgspec
 
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import Settings, load_settings
+from keepworth.schemas.times import zoned
+from keepworth.streams.stamp import is_stamped
 
 if TYPE_CHECKING:
     from keepworth.calls.status import Status
@@ -48,8 +50,7 @@ class Command(click.Command):
 
 def moment(text: str) -> datetime:
     """An ISO 8601 date or time, in UTC unless it says otherwise."""
-    parsed = datetime.fromisoformat(text)
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    return zoned(datetime.fromisoformat(text))
 
 
 def connected(settings: Settings) -> "Keepworth":
@@ -57,6 +58,12 @@ def connected(settings: Settings) -> "Keepworth":
     from keepworth.sdk.client import Keepworth
 
     return Keepworth.open(settings.model_copy(update={"passive": True}))
+
+
+def require_store(settings: Settings) -> None:
+    """Opening a mistyped folder would make a store there, and the command would seem to have worked."""
+    if not (settings.url or settings.kafka or is_stamped(settings.data)):
+        raise InvalidError(f"There is no store in {settings.data}; name its folder with --data.")
 
 
 def require_extra(extra: str, module: str) -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from keepworth.cli._command import Command, connected, json_option, print_json
+from keepworth.cli._command import Command, connected, json_option, print_json, require_store
 from keepworth.schemas.settings import Settings
 
 
@@ -15,6 +15,7 @@ def command(settings: Settings, bank: str, yes: bool, check: bool, as_json: bool
     """Destroy BANK for good, and print a receipt."""
     if not (yes or check):
         raise click.UsageError("Erasure cannot be undone; add --yes to go ahead.")
+    require_store(settings)
     with connected(settings) as kw:
         receipt = kw.bank(bank).erasure() if check else kw.bank(bank).erase()
     if as_json:

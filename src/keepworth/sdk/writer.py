@@ -47,6 +47,8 @@ class BankWriter:
         context: str | None = None,
     ) -> None:
         """Log what another store gave a task, as ids or as `{"id": ..., "score": ...}`."""
+        if isinstance(memories, str | Mapping):
+            raise InvalidError("`retrieval` takes a list of memories; put a single one in a list.")
         items = [{"id": memory} if isinstance(memory, str) else dict(memory) for memory in memories]
         self._write(
             [given(type="retrieval", bank=self.name, task=task, memories=items, query=query, context=context)]
