@@ -19,13 +19,14 @@ from mode.threads import WorkerThread
 
 from keepworth.schemas.settings import Settings
 from keepworth.streams.kafka.clients import Part
-from keepworth.streams.kafka.follower import LIVE_RECORDS, Follower, Incoming
+from keepworth.streams.kafka.follower import Follower, Incoming
 from keepworth.streams.loop import describe, log
 
 REJOIN_S = 60.0  # A worker that is alive but busy should not be put out of the group.
 RESTART_S = 1.0
 FETCH_WAIT_MS = 50
 STOP_S = 10.0
+BURST_RECORDS = 100
 
 
 class _DaemonThread(WorkerThread):
@@ -134,7 +135,7 @@ class Agents:
             broker_heartbeat_interval=min(1.0, session_s / 4),
             broker_rebalance_timeout=REJOIN_S,
             broker_request_timeout=max(session_s, REJOIN_S) + 10,
-            broker_max_poll_records=500,
+            broker_max_poll_records=BURST_RECORDS,
             consumer_auto_offset_reset="latest",
             consumer_metadata_max_age_ms=30_000,
             stream_buffer_maxsize=64,
@@ -168,12 +169,13 @@ def _agent(app: faust.App, follower: Follower) -> Callable[[faust.StreamT[bytes]
             taken = follower.offer(
                 part, Incoming(position, message.value, message.key, headers, message.timestamp)
             )
-            # Back-pressure: the batch reader costs far less a record, so a backlog is left to it.
+            # Back-pressure: the batch reader costs far less a record, so a burst is left to it. The last
+            # record still comes this way, and shows the follower the gap at once.
             with suppress(AssertionError, IllegalStateError):  # The partition has just moved.
                 end = app.consumer.highwater(message.tp) or 0
-                if (not taken or end - position > LIVE_RECORDS) and position > skipped_to.get(part, 0):
+                if end - position > (BURST_RECORDS if taken else 1) and position >= skipped_to.get(part, 0):
                     skipped_to[part] = end
-                    await app.consumer.seek(message.tp, end)
+                    await app.consumer.seek(message.tp, end - 1)
 
     return deliver
 
