@@ -1,18 +1,20 @@
-"""Every comparison with a peer, one after the other. `make bench` installs the peers and runs this."""
+"""Every comparison with a peer, then the same work at ten times the size. `make bench` runs this."""
 
 import subprocess
 import sys
 
-from benchmarks.measure import options
+from benchmarks.measure import command_line
 
-args = options(
-    __doc__,
-    locomo={"help": "LoCoMo's JSON file, without which the import row is left out"},
-    mem0={"required": True, "help": "an interpreter that has Keepworth and requirements-mem0.txt"},
-    peers={"required": True, "help": "an interpreter that has benchmarks/requirements-kafka.txt"},
-)
+parser = command_line(__doc__)
+parser.add_argument("--locomo", help="LoCoMo's JSON file, without which the import rows are left out")
+parser.add_argument("--mem0", required=True, help="an interpreter with Keepworth and requirements-mem0.txt")
+parser.add_argument("--peers", required=True, help="an interpreter with requirements-kafka.txt")
+options = parser.parse_args()
+locomo = ["--locomo", options.locomo] if options.locomo else []
 for python, module, extra in (
-    (args.mem0, "versus_mem0", ["--locomo", args.locomo] if args.locomo else []),
-    (sys.executable, "kafka_drain", ["--peers", args.peers]),
+    (options.mem0, "versus_mem0", locomo),
+    (sys.executable, "kafka_drain", ["--peers", options.peers]),
+    (sys.executable, "growth", locomo),
 ):
-    subprocess.run([python, "-m", f"benchmarks.{module}", *extra, *["--quick"] * args.quick], check=True)
+    subprocess.run([python, "-m", f"benchmarks.{module}", *extra, *["--quick"] * options.quick], check=True)
+    print()

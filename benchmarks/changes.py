@@ -3,12 +3,12 @@
 Each pair goes into a bank of its own, a month apart, among unrelated statements.
 """
 
-import argparse
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import keepworth
+from benchmarks.measure import command_line
 
 BACKGROUND = [
     "I collect old maps.",
@@ -58,8 +58,7 @@ def _findings(bank, query):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="run only the tuning set")
+    parser = command_line(__doc__)
     parser.add_argument("--faults", action="store_true", help="list the pairs that went wrong")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, keepworth.connect(folder, llm_url=None) as kw:

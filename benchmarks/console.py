@@ -4,12 +4,12 @@ The time runs from the start of a navigation to the frame after the page's data 
 has an empty browser cache. `by link` is a move inside the console.
 """
 
-import argparse
 import statistics
 import tempfile
 from itertools import chain
 
 import keepworth
+from benchmarks.measure import command_line
 from tests.support import console_data
 from tests.support.browser import chromium
 from tests.support.processes import serving
@@ -79,9 +79,7 @@ def report(url, repeats):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="200 banks and one load of each page")
-    banks, repeats = (200, 1) if parser.parse_args().quick else (10_000, 5)
+    banks, repeats = (200, 1) if command_line(__doc__).parse_args().quick else (10_000, 5)
     with tempfile.TemporaryDirectory() as folder, serving(folder) as server:
         fill(server.url, banks)
         print(f"{banks:,} banks; the bank shown has 200 memories")

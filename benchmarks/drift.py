@@ -1,11 +1,11 @@
 """How soon, and how surely, monitoring tells broken labels from stale memories. Counts only: no timing."""
 
-import argparse
 from copy import deepcopy
 from itertools import groupby
 from statistics import median
 
 from benchmarks.governance_worlds import ClosedWorld, InMemory
+from benchmarks.measure import command_line
 from keepworth.processors import drift
 from tests.support.drift import FAULTS, World
 
@@ -55,9 +55,7 @@ def report(store, fault, wanted, runs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+    quick = command_line(__doc__).parse_args().quick
     seeds = range(200, 201 if quick else 205)
     print("| Store | Fault | Right alert | Wrong alert | Tasks to see it |\n|---|---|---|---|---|")
     for store, shape in list(SHAPES.items())[: 1 if quick else None]:

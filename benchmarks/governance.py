@@ -1,6 +1,5 @@
 """How well worth and lift find the truth, and what ranking gains: `python -m benchmarks.governance`."""
 
-import argparse
 from dataclasses import replace
 from itertools import count
 from statistics import fmean, stdev
@@ -10,6 +9,7 @@ import numpy as np
 
 import keepworth
 from benchmarks.governance_worlds import ClosedWorld, Connected, InMemory, OpenWorld, correlations
+from benchmarks.measure import command_line
 
 OPEN = {
     "the paper's": OpenWorld(),
@@ -103,14 +103,13 @@ def _spread(values):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("part", nargs="?", choices=["main", "varied", "store"], default="main")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument(
         "--loop-seeds", type=int, default=10, help="Seeds for closed loops, which are slower."
     )
     parser.add_argument("--plot", help="Where to save the main part's figure.")
-    parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     seeds, loop_seeds = (range(1 if args.quick else n) for n in (args.seeds, args.loop_seeds))
     tasks = 500 if args.quick else 10_000

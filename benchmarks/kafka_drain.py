@@ -5,7 +5,6 @@ A peer gets the first part of the backlog, which spares it the cost of larger ta
 digest that Keepworth has at that point.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -16,6 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.kafka_load import fill_journal, open_journal
+from benchmarks.measure import command_line
 from keepworth.schemas.events import decode_event
 from keepworth.schemas.settings import FoldSettings
 from keepworth.streams.kafka.sender import Sender
@@ -63,8 +63,7 @@ def on_peer(python, peer, journal, events):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = command_line(__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter that has requirements-kafka.txt")
     options = parser.parse_args()
     events = 10_000 if options.quick else 200_000

@@ -3,7 +3,6 @@
 The workers share a Qdrant Edge index in place of a Qdrant server, and the model is scripted.
 """
 
-import argparse
 import json
 import os
 import random
@@ -25,6 +24,7 @@ from confluent_kafka import Producer
 
 import keepworth
 from benchmarks.kafka_load import tasks
+from benchmarks.measure import command_line
 from keepworth.schemas.errors import UnavailableError
 from tests.support.kafka import Broker, as_environment, eventually, fresh_topics
 from tests.support.models import Fault, keep_every_turn, scripted_model
@@ -184,8 +184,7 @@ def run(events, workers, faults, seed, session_s=10, say=lambda _: None):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = command_line(__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--session-s", type=float, default=10, help="raise it on a busy machine")
     options = parser.parse_args()

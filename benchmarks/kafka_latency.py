@@ -3,7 +3,6 @@
 A single node serves, in its own process. The second row adds turns for a model that takes 5 s a call.
 """
 
-import argparse
 import statistics
 import tempfile
 import threading
@@ -15,6 +14,7 @@ import psutil
 
 import keepworth
 from benchmarks.kafka_load import tasks
+from benchmarks.measure import command_line
 from tests.support.kafka import Broker, as_environment, fresh_topics
 from tests.support.models import keep_every_turn, scripted_model
 from tests.support.processes import serving
@@ -71,9 +71,7 @@ def slow_model(request):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    seconds = 5 if parser.parse_args().quick else 40
+    seconds = 5 if command_line(__doc__).parse_args().quick else 40
     with Broker() as broker, tempfile.TemporaryDirectory() as folder, scripted_model(slow_model) as model:
         settings = fresh_topics(broker.address, partitions=8)
         with (

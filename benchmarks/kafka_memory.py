@@ -3,7 +3,6 @@
 This process is the worker. The broker, the index and the filling of the journal are in others.
 """
 
-import argparse
 import multiprocessing
 import tempfile
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.kafka_load import fill_journal
+from benchmarks.measure import command_line
 from keepworth.schemas.settings import load_settings
 from keepworth.streams.hosts import open_worker
 from tests.support.kafka import Broker, fresh_topics
@@ -41,9 +41,7 @@ def watch(node, events):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    events = 20_000 if parser.parse_args().quick else 2_000_000
+    events = 20_000 if command_line(__doc__).parse_args().quick else 2_000_000
     with (
         Broker() as broker,
         tempfile.TemporaryDirectory() as folder,

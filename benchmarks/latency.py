@@ -5,15 +5,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
 import keepworth
-from benchmarks.measure import options, p95_ms, print_table, questions, seconds, statements
+from benchmarks.measure import (
+    command_line,
+    in_new_process,
+    p95_ms,
+    print_table,
+    questions,
+    seconds,
+    statements,
+)
 from keepworth.schemas.settings import load_settings
 
 
@@ -63,13 +70,8 @@ def erasing(kw):
     return erased.result(), pause
 
 
-def in_new_process(work, *args):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *args).result()
-
-
 def main():
-    banks, calls = (10, 30) if options(__doc__).quick else (1000, 1000)
+    banks, calls = (10, 30) if command_line(__doc__).parse_args().quick else (1000, 1000)
     with tempfile.TemporaryDirectory() as folder:
         in_new_process(load, folder, banks)
         add, recall, with_task, resident, erase, pause = in_new_process(measure, folder, banks, calls)

@@ -4,7 +4,9 @@ import argparse
 import random
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count
+from multiprocessing import get_context
 
 VERBS = ["keep", "collect", "prefer", "avoid", "repair", "study", "sell", "photograph", "rent", "paint"]
 KINDS = [
@@ -34,12 +36,19 @@ THINGS = [
 PLACES = ["Ghent", "Porto", "Osaka", "Tartu", "Quito", "Leeds", "Perth", "Turin", "Accra", "Bergen"]
 
 
-def options(description, **more):
+def command_line(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="a smoke run at a tiny size")
-    for name, keywords in more.items():
-        parser.add_argument(f"--{name}", **keywords)
-    return parser.parse_args()
+    return parser
+
+
+def new_process():
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def in_new_process(work, *args):
+    with new_process() as process:
+        return process.submit(work, *args).result()
 
 
 def statements(seed):

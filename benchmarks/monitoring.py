@@ -1,6 +1,5 @@
 """What monitoring costs, in CPU time: the fold's share, and one pass of the survey over a big partition."""
 
-import argparse
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,6 +8,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.governance_worlds import InMemory
+from benchmarks.measure import command_line
 from keepworth.processors import trends
 from keepworth.schemas.evidence import Evidence
 from keepworth.schemas.keys import bank_key
@@ -49,9 +49,9 @@ def pass_ms(rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    tasks, sizes = (300, [10_000]) if parser.parse_args().quick else (5_000, [10_000, 1_000_000])
+    tasks, sizes = (
+        (300, [10_000]) if command_line(__doc__).parse_args().quick else (5_000, [10_000, 1_000_000])
+    )
     bare = task_us(tasks, without=["on_event", "on_credit"])
     print(f"Folding a task with 8 memories: {task_us(tasks):.0f} µs, and {bare:.0f} µs without trends")
     for rows in sizes:

@@ -3,7 +3,6 @@
 The script keeps every third turn as a memory, so that the view is soon full. SmolLM2's tokenizer counts.
 """
 
-import argparse
 import tempfile
 from itertools import groupby
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 from tokenizers import Tokenizer
 
 import keepworth
+from benchmarks.measure import command_line
 from keepworth.trainer.evaluation.sets import locomo
 from tests.support.model_servers import model_folder
 from tests.support.models import scripted_model
@@ -36,9 +36,8 @@ def prompts(histories, chat_by_chat):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("path", type=Path, help="LoCoMo's JSON file, or its folder")
-    parser.add_argument("--quick", action="store_true", help="use only the first conversation")
     options = parser.parse_args()
     histories = list(locomo.load(options.path))[: 1 if options.quick else None]
     tokenizer = Tokenizer.from_file(str(model_folder() / "tokenizer.json"))

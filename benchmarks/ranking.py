@@ -3,7 +3,6 @@
 DATA holds the folders `locomo`, `prefeval` and `personabench`. Counts only: no timing.
 """
 
-import argparse
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.optimize import minimize
 
+from benchmarks.measure import command_line
 from keepworth.processors.candidates import Filters, candidates
 from keepworth.processors.query import read_query
 from keepworth.processors.signals import WEIGHTS, Found
@@ -137,9 +137,8 @@ def report(cases):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--quick", action="store_true", help="Take one PrefEval case in twenty, not in two.")
     options = parser.parse_args()
     with scratch_store(load_settings()) as kw:
         cases = collect(kw, list(histories(options.data, 20 if options.quick else 2)))

@@ -4,12 +4,12 @@ The journal is written by the extractive policy, whose logged rounds are the war
 answers throughout. This takes about ten minutes of one core; on the same `--folder`, it resumes.
 """
 
-import argparse
 import json
 import time
 from pathlib import Path
 
 import keepworth
+from benchmarks.measure import command_line
 from benchmarks.training_world import events
 from keepworth.streams.embedder import open_embedder
 from keepworth.trainer import datasets, gate
@@ -37,10 +37,9 @@ SETTINGS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     banks, warmup, steps = (12, 1, 1) if options.quick else (300, 24, options.steps)
     folder = options.folder

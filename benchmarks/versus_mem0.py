@@ -12,8 +12,15 @@ from itertools import groupby, islice
 from pathlib import Path
 
 import keepworth
-from benchmarks.latency import in_new_process
-from benchmarks.measure import options, p95_ms, print_table, questions, seconds, statements
+from benchmarks.measure import (
+    command_line,
+    in_new_process,
+    p95_ms,
+    print_table,
+    questions,
+    seconds,
+    statements,
+)
 from keepworth.schemas.settings import load_settings
 from keepworth.trainer.evaluation.sets import locomo
 from tests.support.models import scripted_model
@@ -128,7 +135,10 @@ def recalling(side, model_url, users, each, calls):
 
 
 def main():
-    args = options(__doc__, locomo={"type": Path, "help": "LoCoMo's JSON file"}, only={"default": ""})
+    parser = command_line(__doc__)
+    parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file")
+    parser.add_argument("--only", default="", help="run the rows whose names contain this")
+    args = parser.parse_args()
     size, calls = (200, 20) if args.quick else (10_000, 100)
     pairs = [
         ("Durable `add`, p95 in ms", 10, adding, 2 * calls),

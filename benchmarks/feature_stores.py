@@ -1,0 +1,126 @@
+"""A store of a given size behind each interface, and the work that times each feature on it."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import time
+from itertools import count
+
+import psutil
+
+import keepworth
+from benchmarks.measure import questions, seconds, statements
+from keepworth.sdk.backup import back_up
+from tests.support.kafka import fresh_topics
+from tests.support.processes import KEEPWORTH, serving
+
+BANKS, TURNS, TASKS = 10, 500, 2_000
+
+
+def turns(size):
+    said = statements(size)
+    for number in range(int(TURNS * size)):
+        yield {
+            "type": "turn",
+            "bank": str(number % BANKS),
+            "conversation": str(number // 200),
+            "text": next(said),
+        }
+
+
+def tasks(size):
+    rng = random.Random(size)
+    for task in range(int(TASKS * size)):
+        shared = {"bank": str(task % BANKS), "task": str(task)}
+        memories = [{"id": f"kb-{n}"} for n in rng.sample(range(max(8, int(50 * size))), 8)]
+        yield {"type": "retrieval", "memories": memories, **shared}
+        yield {"type": "outcome", "success": rng.random() < 0.6, **shared}
+
+
+class Connected:
+    """Through the SDK: on a folder, against `serve`, or on Kafka with a `Producer` for the writes."""
+
+    def __init__(self, interface, size, folder, stack, brokers):
+        target, self._process = folder / "data", psutil.Process()
+        settings = fresh_topics(brokers) if interface == "Kafka" else {}
+        if interface == "HTTP":
+            server = stack.enter_context(serving(target))
+            target, self._process = server.url, psutil.Process(server.process.pid)
+        self._kw = kw = stack.enter_context(keepworth.connect(target, **settings))
+        writer = stack.enter_context(keepworth.Producer(**settings)) if settings else kw
+        self._bank = bank = kw.bank("0")
+        asked, said, numbers = questions(1), statements(-1), count(1)
+        bank.recall("load the model")
+        self._work = {
+            "import turns": lambda: (writer.send(turns(size)), kw.flush()),
+            "import outcomes": lambda: (writer.send(tasks(size)), kw.flush()),
+            "recall": lambda: bank.recall(next(asked)),
+            "rerank": lambda: bank.rerank([f"kb-{n}" for n in range(30)]),
+            "why": lambda: bank.why("kb-1"),
+            "status": kw.status,
+            "memories": bank.memories,
+            "profile": bank.profile,
+            "report": kw.report,
+            "correct": lambda: bank.correct(self._names.pop(), next(said)),
+            "forget": lambda: bank.forget(self._names.pop()),
+            "export": lambda: sum(1 for _ in kw.export()),
+            "backup": lambda: back_up(kw, folder / f"{next(numbers)}.gz"),
+            "replay": kw.replay,
+            "add": lambda: writer.bank("0").add(next(said)),
+            "outcome": lambda: writer.bank("0").outcome(f"late-{next(numbers)}", True),
+            "erase": lambda: kw.bank(str(self._spare_banks.pop())).erase(),
+        }
+        self._spare_banks = list(range(BANKS))
+
+    def time(self, feature, calls):
+        """The median seconds of a call, and the MB resident in the process that does the work."""
+        if feature in ("correct", "forget"):
+            self._names = _with_text(self._bank)
+        taken = statistics.median(seconds(self._work[feature]) for _ in range(calls))
+        self._kw.flush()  # What the calls left to do must not fall into the other store's timing.
+        return taken, self._process.memory_info().rss / 2**20
+
+
+class Commands:
+    """Through the command line, on a folder that no server holds."""
+
+    def __init__(self, interface, size, folder, stack, brokers):
+        self._data, numbers, spare_banks = folder / "data", count(1), list(range(BANKS))
+        for name, events in (("turns", turns), ("outcomes", tasks)):
+            (folder / name).write_text("".join(json.dumps(event) + "\n" for event in events(size)))
+        self._arguments = {
+            "import turns": lambda: ["ingest", folder / "turns"],
+            "import outcomes": lambda: ["ingest", folder / "outcomes"],
+            "recall": lambda: ["recall", "0", next(questions(1))],
+            "why": lambda: ["why", "0", "kb-1"],
+            "status": lambda: ["status"],
+            "memories": lambda: ["memories", "0"],
+            "profile": lambda: ["profile", "0"],
+            "report": lambda: ["report"],
+            "correct": lambda: ["correct", "0", self._a_memory(), f"Keeps {next(numbers)} bees."],
+            "forget": lambda: ["forget", "0", self._a_memory()],
+            "export": lambda: ["export"],
+            "backup": lambda: ["backup", folder / f"{next(numbers)}.gz"],
+            "replay": lambda: ["replay"],
+            "erase": lambda: ["erase", str(spare_banks.pop()), "--yes"],
+        }
+
+    def time(self, feature, calls):
+        """One run's seconds and peak MB, or None if no command has this feature."""
+        if feature not in self._arguments:
+            return None
+        command = [*KEEPWORTH, *self._arguments[feature](), "--data", self._data]
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        assert status == 0, feature
+        return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+    def _a_memory(self):
+        listing = [*KEEPWORTH, "memories", "0", "--json", "--data", self._data]
+        return json.loads(subprocess.check_output(listing))[0]["id"]
+
+
+def _with_text(bank):
+    return [memory.id for memory in bank.memories() if memory.text]
