@@ -6,9 +6,13 @@ from hashlib import blake2b
 from pathlib import Path
 from uuid import uuid4
 
+import httpx
+
 from keepworth.calls.releases import ShowRelease
 from keepworth.processors.tokens import estimate_tokens
 from keepworth.schemas.errors import InvalidError
+from keepworth.schemas.settings import Settings
+from keepworth.sdk.remote import is_loopback
 from keepworth.streams.releases import adapter_folder
 from keepworth.trainer.mgi.loop import Induction
 from keepworth.trainer.models import Model
@@ -43,6 +47,7 @@ def train_policy(store: Store, show: Show, public: PublicSet | None = None) -> R
         raise InvalidError(
             "`policy_steps` and `policy_warmup_steps` are both 0, so there is nothing to train."
         )
+    _require_own_sampler(settings)
     with running(store, "policy", public, show) as run:
         run.require("train")
         from keepworth.trainer.gmpo import loop
@@ -80,6 +85,21 @@ def gate_release(store: Store, show: Show, name: str, public: PublicSet | None =
     release = store.call(ShowRelease(id=name)).release
     with running(store, "gate", public, show) as run:
         return _gate(run, replace(Candidate.of(release), inherits=[*release.inherits, name]))
+
+
+def _require_own_sampler(settings: Settings) -> None:
+    """trl may overwrite the sampler's weights at each step, which would put them live without the gate."""
+    others = filter(None, (settings.llm_url, settings.critic_url, settings.answerer_url))
+    if settings.policy_sampler_url and _address(settings.policy_sampler_url) in map(_address, others):
+        raise InvalidError(
+            "`policy_sampler_url` names a server that has another role, and training may overwrite its "
+            "weights; start a second vLLM for the trainer."
+        )
+
+
+def _address(url: object) -> tuple[str, int | None]:
+    parsed = httpx.URL(str(url))
+    return "localhost" if is_loopback(parsed.host) else parsed.host, parsed.port
 
 
 def _gate(run: Run, candidate: Candidate) -> Result:

@@ -1,6 +1,7 @@
-"""Against real vLLM, if KEEPWORTH_TEST_VLLM names its command. It takes several minutes on a CPU."""
+"""The trainer and vLLM. KEEPWORTH_TEST_VLLM names a real one's command, which takes minutes on a CPU."""
 
 import os
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import keepworth
 from keepworth.calls.releases import PromoteRelease, PublishRelease
 from keepworth.processors.prompt import FIRST_GUIDELINE, render_prompt
+from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.releases import Sources
 from keepworth.schemas.rows import TurnRow
 from keepworth.schemas.settings import load_settings
@@ -35,14 +37,23 @@ SETTINGS = {
 }
 
 
+def test_the_sampler_cannot_be_the_server_that_users_are_on(tmp_path):
+    urls = {"llm_url": "http://localhost:8000/v1", "policy_sampler_url": "http://127.0.0.1:8000"}
+    with pytest.raises(InvalidError, match="second vLLM"):
+        train_policy(Store(load_settings(data=tmp_path, policy_model="any", **urls)), print)
+
+
 @pytest.mark.timeout(3600)
 @pytest.mark.skipif(not os.environ.get("KEEPWORTH_TEST_VLLM"), reason="set KEEPWORTH_TEST_VLLM to run it")
 def test_vllm_serves_an_adapter_from_the_trainer(tmp_path):
     with keepworth.connect(tmp_path) as kw:
         kw.send(users(train=4, validation=0, gate=5))
         kw.flush()
-    with vllm_server(*SERVER.split(), env={"VLLM_SERVER_DEV_MODE": "1"}) as server:
-        sampler = server.url if find_spec("vllm") else None  # trl samples from vLLM only if it can import it.
+    with ExitStack() as servers:
+        server, sampler = servers.enter_context(vllm_server(*SERVER.split())), None
+        if find_spec("vllm"):  # trl samples from vLLM only if it can import it.
+            own = vllm_server(*SERVER.split(), env={"VLLM_SERVER_DEV_MODE": "1"})
+            sampler = servers.enter_context(own).url
         settings = load_settings(data=tmp_path, **server.settings, **SETTINGS, policy_sampler_url=sampler)
         made = train_policy(Store(settings), print).release.release
         print(made.verdict, made.scores, f"Sampled by {'vLLM' if sampler else 'transformers'}.")
