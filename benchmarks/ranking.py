@@ -59,7 +59,7 @@ def search(kw, name, fold, bank, history):
     for question in history.questions:
         if question.evidence:
             query = read_query(question.text, reader.row.speakers, datetime.now(UTC))
-            finder = Finder(reader, Filters(), None, first_seeds(reader.row, 10))
+            finder = Finder(reader, Filters(), None, first_seeds(query, 10))
             yield Case(name, fold, question, finder.find(query, node.embedder.embed([query.text])[0]))
 
 

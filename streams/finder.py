@@ -10,13 +10,14 @@ from keepworth.processors.candidates import Filters
 from keepworth.processors.periods import HALF_LIFE
 from keepworth.processors.query import Query
 from keepworth.processors.signals import Found, Match, Row, Scale, rare_word_score
-from keepworth.schemas.rows import BankRow, Memory, TurnRow
+from keepworth.schemas.rows import Memory, TurnRow
 from keepworth.schemas.tables import MEMORIES, TURNS
 from keepworth.streams.index import Dense, Search, Sparse
 from keepworth.streams.shelves import BankReader
 
 Results = list[tuple[str, float]]
 
+_SEEDS = 28
 _TERM_GROUPS = 5
 _LISTED_PER_SEED, _LEAST_LISTED = 2, 72
 _SOURCES_PER_MEMORY = 2
@@ -24,9 +25,9 @@ _MOST_HOPS = 6
 _decode_turn, _decode_memory = msgspec.json.Decoder(TurnRow).decode, msgspec.json.Decoder(Memory).decode
 
 
-def first_seeds(bank: BankRow, k: int) -> int:
-    """A larger bank has more near misses to look past, though going beyond 56 has not found more."""
-    return max(2 * k, 24, min(56, (bank.turns + bank.memories) // 12))
+def first_seeds(query: Query, k: int) -> int:
+    """The searches cannot tell speakers apart, so a query that names one must look past the others' rows."""
+    return max(2 * k, 2 * _SEEDS if query.speakers else _SEEDS)
 
 
 class Finder:

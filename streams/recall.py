@@ -42,7 +42,7 @@ def recall(
     """The hits, and governance's account of them. It looks deeper while filters leave fewer than `k`."""
     now = datetime.now(UTC)
     query = read_query(wanted.query, reader.row.speakers, min(wanted.as_of or now, now))
-    seeds = first_seeds(reader.row, wanted.k)
+    seeds = first_seeds(query, wanted.k)
     found: list[Candidate] = []
     while True:
         finder = Finder(reader, wanted.filters, wanted.as_of, seeds)
