@@ -12,7 +12,7 @@ from keepworth.processors.erasure import MARKER
 from keepworth.processors.nesting import require_shallow
 from keepworth.processors.redact import redact
 from keepworth.schemas import events, limits
-from keepworth.schemas.errors import ForbiddenError, TooLargeError
+from keepworth.schemas.errors import ForbiddenError, TooLargeError, decoding_problem
 from keepworth.schemas.events import UNDATED, Dead, Event, Label, decode_event, encode_event, type_of
 from keepworth.schemas.status import Caller, Scope
 from keepworth.schemas.tables import encode_row
@@ -64,7 +64,7 @@ class Intake:
         try:
             event = parse(raw, arrival.now)
         except UNREADABLE as error:
-            return self.refuse(raw, arrival, f"{error}.", source)
+            return self.refuse(raw, arrival, decoding_problem(error), source)
         _authorize(event, arrival.caller)
         _complete(event, arrival, default_id)
         if isinstance(event, events.Retrieval | events.Outcome):

@@ -25,11 +25,25 @@ class UnknownRoleError(InvalidError):
     """Guessing would risk taking a tool's words, or the assistant's, for the user's."""
 
 
-def spoken_turns(messages: Messages) -> Iterator[dict[str, Any]]:
+def spoken_turns(messages: Iterable[Any]) -> Iterator[dict[str, Any]]:
     """What users and assistants said. System prompts, tool calls and tool results are not their words."""
-    for message in [messages] if isinstance(messages, str | Mapping) else messages:
-        if turn := spoken_turn(message_fields(message)):
-            yield turn
+    return filter(None, map(spoken_turn, map(message_fields, messages)))
+
+
+def added_turns(messages: Messages) -> Iterator[dict[str, Any]]:
+    """The turns in what `add` was given: a message or a model's whole reply, or several of those."""
+    # A client's own object is one message, though it iterates over its fields.
+    alone = isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump")
+    for item in messages if isinstance(messages, Iterable) and not alone else [messages]:
+        fields = message_fields(item)
+        if fields.get("choices"):  # Further choices are alternatives that no one saw.
+            yield from spoken_turns([message_fields(fields["choices"][0]).get("message")])
+        elif fields.get("object") == "response":
+            yield from spoken_turns(fields.get("output") or ())
+        elif fields.keys().isdisjoint((*ROLE_KEYS, *TEXT_KEYS, "type")):
+            raise InvalidError("A message needs a `role` and `content`; this one has neither.")
+        else:
+            yield from spoken_turns([fields])
 
 
 def message_fields(message: Any) -> dict[str, Any]:

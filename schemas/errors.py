@@ -67,3 +67,9 @@ def error_for(http_status: int, message: str) -> KeepworthError:
     for kind in kinds:
         kinds.extend(kind.__subclasses__())
     return next((kind for kind in kinds if kind.http_status == http_status), KeepworthError)(message)
+
+
+def decoding_problem(error: Exception) -> str:
+    """A decoder's complaint as a sentence. The one about times also says how to write them."""
+    about_time = "RFC3339" in str(error) or "`datetime" in str(error)
+    return f"{error}{'; write a time as 2026-03-01T09:00:00Z' * about_time}."

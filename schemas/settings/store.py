@@ -1,14 +1,18 @@
 """Where memory is kept."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from keepworth.schemas import limits
 
+# No shell expands `~` in Python, a TOML file or an MCP client's configuration.
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+
 
 class StoreSettings(BaseModel):
-    data: Path = Field(Path("keepworth-data"), description="The folder that holds the data.")
+    data: Folder = Field(Path("keepworth-data"), description="The folder that holds the data.")
     url: str | None = Field(
         None, pattern="^https?://.", description="A Keepworth server to use in place of the folder."
     )

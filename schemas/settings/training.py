@@ -1,12 +1,12 @@
 """Training: episodes, the two loops, the gate and the canary."""
 
-from pathlib import Path
-
 from pydantic import BaseModel, Field, HttpUrl, SecretStr
+
+from keepworth.schemas.settings.store import Folder
 
 
 class TrainingSettings(BaseModel):
-    adapters: Path | None = Field(
+    adapters: Folder | None = Field(
         None, description="The folder of LoRA adapters, at the same path for vLLM; otherwise `DATA/adapters`."
     )
     train_episodes: int = Field(2000, ge=1, le=20_000, description="The most episodes that a run holds.")

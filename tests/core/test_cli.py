@@ -13,6 +13,7 @@ from tests.support.processes import run_cli
         (["erase", "a"], {}, "--yes"),
         (["erase", "a", "--yes", "--data", "mistyped"], {}, "no store in mistyped"),
         (["backup", "copy.gz", "--data", "mistyped"], {}, "no store in mistyped"),
+        (["recall", "a", "tea", "--as-of", "03/05/2026"], {}, "as 2026-03-01"),
         (["status", "--decay", "2"], {}, "KEEPWORTH_DECAY"),
         (["status"], {"KEEPWORTH_DECAYY": "1"}, "did you mean KEEPWORTH_DECAY?"),
         (["status", "--data", "file"], {}, "cannot be the data folder"),

@@ -7,9 +7,11 @@ from uuid import uuid4
 
 import numpy as np
 import pytest
+from openai.types.chat import ChatCompletionMessage
 
 import keepworth
 from keepworth.schemas.errors import InvalidError, NotFoundError, UnavailableError
+from keepworth.schemas.settings import load_settings
 from tests.support.processes import serving
 
 
@@ -98,6 +100,29 @@ def test_bad_events_are_dead_letters_and_the_rest_go_in(kw):
     assert kw.flush().dead_letters == len(kw.dead_letters()) == 3
 
 
+REPLY = {"role": "assistant", "content": "Try the night train."}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        ChatCompletionMessage(**REPLY),
+        {"object": "chat.completion", "choices": [{"message": REPLY}, {"message": REPLY}]},
+        {"object": "response", "output": [{"type": "reasoning"}, {"type": "message", **REPLY}]},
+    ],
+)
+def test_a_reply_is_added_as_the_client_returned_it(kw, reply):
+    (name,) = kw.bank("a").add(reply)
+    kw.flush()
+    (hit,) = kw.bank("a").recall("train", k=np.int64(3)).hits
+    assert (hit.id, hit.role) == (name, "assistant")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load_settings(data="~/memory").data == tmp_path / "memory"
+
+
 def test_mistakes_raise_one_clear_error(kw):
     bank = kw.bank("a")
     with pytest.raises(InvalidError, match="success"):
@@ -108,6 +133,16 @@ def test_mistakes_raise_one_clear_error(kw):
         bank.why("nope")
     with pytest.raises(InvalidError, match="in a list"):
         bank.retrieval("t", "kb-12")
+    with pytest.raises(InvalidError, match="write a time as"):
+        bank.add("I ski.", time="1 March")
+    with pytest.raises(InvalidError, match="write a time as"):
+        bank.recall("x", as_of=1772000000)
+    with pytest.raises(InvalidError, match="got NoneType"):
+        bank.add(None)
+    with pytest.raises(InvalidError, match="neither"):
+        bank.add({"question": "Where to?", "answer": "Ghent."})
+    with pytest.raises(InvalidError, match="http://"):
+        keepworth.connect("localhost:8750")
     with pytest.raises(InvalidError, match="name"):
         kw.bank("")
 

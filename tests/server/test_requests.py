@@ -1,3 +1,5 @@
+import codecs
+import gzip
 import json
 
 import httpx
@@ -29,6 +31,12 @@ def test_events_come_alone_or_in_a_batch(server, body):
     assert server.http.post("/v1/events", json=body).json()["accepted"] == 1
 
 
+@pytest.mark.parametrize("saved", [gzip.compress, codecs.BOM_UTF8.__add__])
+def test_a_body_may_be_packed_or_begin_with_a_byte_order_mark(server, saved):
+    answer = server.http.post("/v1/events", content=saved(json.dumps(TURN).encode()), headers=LINES)
+    assert answer.json()["accepted"] == 1
+
+
 def test_a_bad_line_does_not_stop_the_others(server):
     body = f"{json.dumps(TURN)}\r\n\r\n{{broken\r\n".encode() + b"\xff\xfe\n"
     receipt = server.http.post("/v1/events", content=body, headers=LINES).json()
@@ -43,6 +51,7 @@ def test_a_bad_line_does_not_stop_the_others(server):
         (lambda: b"1\n" * 4_000_000, LINES, 413),
         (lambda: b"[" + b"1," * 4_000_000 + b"1]", {}, 413),
         (lambda: b"[" * 1_000_000, {}, 400),
+        (lambda: gzip.compress(b" " * 10 * limits.BATCH_BYTES), {"Content-Encoding": "gzip"}, 413),
     ],
 )
 def test_input_past_a_limit_is_refused_in_bounded_memory(server, body, headers, status):

@@ -50,7 +50,10 @@ class Command(click.Command):
 
 def moment(text: str) -> datetime:
     """An ISO 8601 date or time, in UTC unless it says otherwise."""
-    return zoned(datetime.fromisoformat(text))
+    try:
+        return zoned(datetime.fromisoformat(text))
+    except ValueError:
+        raise click.BadParameter(f"write {text!r} as 2026-03-01, or as 2026-03-01T09:00:00Z.") from None
 
 
 def connected(settings: Settings) -> "Keepworth":

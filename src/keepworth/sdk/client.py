@@ -1,5 +1,6 @@
 """A connection to a folder or a server."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
@@ -15,7 +16,7 @@ from keepworth.calls.journal import Export, Replay
 from keepworth.calls.letters import DeadLetter, ListDeadLetters
 from keepworth.calls.report import GetReport
 from keepworth.calls.status import Flush, GetStatus, Status
-from keepworth.schemas.errors import FlushTimeoutError
+from keepworth.schemas.errors import FlushTimeoutError, InvalidError
 from keepworth.schemas.reports import Replayed, Report, Reviews
 from keepworth.schemas.settings import Settings, load_settings
 from keepworth.schemas.status import Receipt
@@ -25,12 +26,15 @@ from keepworth.sdk.transport import Transport, open_transport
 
 T = TypeVar("T")
 Target = str | PathLike[str] | None
+_ADDRESS = re.compile(r"\w+://.*|\w[\w.-]*:\d+/?")
 
 
 def connect(target: Target = None, **settings: Any) -> "Keepworth":
     """Open a folder or a server's URL. Keyword arguments are settings, such as `tenant` or `api_key`."""
     if isinstance(target, str) and target.startswith(("http://", "https://")):
         settings["url"] = target
+    elif isinstance(target, str) and _ADDRESS.fullmatch(target):
+        raise InvalidError("Begin a server's address with http://, or a folder of that name with `./`.")
     elif target is not None:
         settings |= {"data": target, "url": None}
     return Keepworth.open(load_settings(**settings))

@@ -9,7 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from keepworth.processors.intake import require_small
-from keepworth.processors.messages import Messages, spoken_turns
+from keepworth.processors.messages import Messages, added_turns
 from keepworth.schemas.errors import InvalidError
 
 BATCH_EVENTS = 2_000
@@ -23,7 +23,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be written as JSON")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def encoded(events: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
@@ -38,12 +38,12 @@ def encoded(events: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
         if fields.get("time") is None:
             fields["time"], fields["undated"] = datetime.now(UTC), True
         try:
-            line = _encode(fields)
+            line = encode(fields)
             require_small(line)
         except (TypeError, ValueError, RecursionError) as error:
             reason = "The text is not valid Unicode" if isinstance(error, UnicodeError) else error
             source = str(fields.get("source") or f"event {number}")
-            line = _encode(
+            line = encode(
                 {"type": "dead", "id": f"{prefix}-{number}", "reason": f"{reason}.", "source": source}
             )
         yield line
@@ -64,7 +64,7 @@ def batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 def turn_events(messages: Messages, **shared: Any) -> list[dict[str, Any]]:
     """New messages as turn events. The `shared` fields that are not None go on each."""
-    return [{"id": uuid4().hex, **given(**shared), **turn} for turn in spoken_turns(messages)]
+    return [{"id": uuid4().hex, **given(**shared), **turn} for turn in added_turns(messages)]
 
 
 def given(**fields: Any) -> dict[str, Any]:

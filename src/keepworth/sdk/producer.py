@@ -12,6 +12,7 @@ from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Dead, Event, Outcome, Retrieval, encode_event, type_of
 from keepworth.schemas.settings import load_settings
 from keepworth.schemas.status import LISTED_REFUSALS, Caller, Receipt, Refusal
+from keepworth.sdk.forks import Owner
 from keepworth.sdk.outgoing import batches, encoded
 from keepworth.sdk.writer import BankWriter
 
@@ -41,6 +42,7 @@ class Producer:
         self._intake.baselines = _NoBaselines()
         self._topics = {kind: topic.name for kind, topic in public_topics(Cluster(self.settings)).items()}
         self._sender: Sender | None = Sender(self.settings, self.settings.timeout_s)
+        self._owner = Owner(self._sender, "make a Producer in each process")
 
     def bank(self, name: str) -> BankWriter:
         """A bank's `add`, `retrieval` and `outcome`."""
@@ -50,6 +52,7 @@ class Producer:
         """Write turns, retrievals and outcomes, durably on return. The bad ones become dead letters."""
         if self._sender is None:
             raise InvalidError("This Producer is closed; make a new one.")
+        self._owner.require()
         total = Receipt()
         for lines in batches(encoded(events)):
             # The topics keep what they are given, so secrets are redacted here and not only by a worker.
@@ -69,7 +72,7 @@ class Producer:
 
     def close(self) -> None:
         sender, self._sender = self._sender, None
-        if sender:
+        if sender and not self._owner.inherited:
             sender.close()
 
     def __enter__(self) -> Self:

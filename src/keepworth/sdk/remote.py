@@ -1,7 +1,9 @@
 """Calls over HTTP."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from ipaddress import ip_address
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
@@ -23,15 +25,22 @@ TENANT_HEADER = "Keepworth-Tenant"
 class Remote:
     def __init__(self, url: str, api_key: str | None, timeout_s: float) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._http = httpx.Client(
+        self._connect = partial(
+            httpx.Client,
             base_url=url,
             headers=headers,
             timeout=timeout_s,
             trust_env=not is_loopback(httpx.URL(url).host),  # A proxy must never see the folder's token.
-            verify=url.startswith(
-                "https"
-            ),  # Loading certificates is slow, and plain HTTP has no use for them.
+            verify=url.startswith("https"),  # Loading certificates is slow, and plain HTTP needs none.
         )
+        self._client, self._pid = self._connect(), os.getpid()
+
+    @property
+    def _http(self) -> httpx.Client:
+        """A forked process gets connections of its own, or it could read the answers meant for another."""
+        if self._pid != os.getpid():
+            self._client, self._pid = self._connect(), os.getpid()
+        return self._client
 
     def call(self, call: Call[T], tenant: str | None) -> T:
         method, path, scope = call.route

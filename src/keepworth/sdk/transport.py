@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import msgspec
 
 from keepworth.calls import Call
-from keepworth.schemas.errors import InvalidError
+from keepworth.schemas.errors import InvalidError, decoding_problem
 from keepworth.schemas.settings import Settings
 from keepworth.schemas.status import Caller, Receipt
+from keepworth.sdk.forks import Owner
+from keepworth.sdk.outgoing import encode
 from keepworth.streams.folder import holder_of
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Local:
     def __init__(self, node: "Node") -> None:
         self.node = node
         self._closed = False
+        self._owner = Owner(node, "run `keepworth serve` to share the folder between processes")
 
     def call(self, call: Call[T], tenant: str | None) -> T:
         return checked(call).run(self._open_node(), Caller(tenant))
@@ -38,11 +41,13 @@ class Local:
 
     def close(self) -> None:
         self._closed = True
-        self.node.close()
+        if not self._owner.inherited:
+            self.node.close()
 
     def _open_node(self) -> "Node":
         if self._closed:
             raise InvalidError("This connection is closed; call `keepworth.connect` again.")
+        self._owner.require()
         return self.node
 
 
@@ -62,9 +67,9 @@ def open_transport(settings: Settings) -> Transport:
 def checked(call: Call[T]) -> Call[T]:
     """Hold a call made in Python to the rules that a server applies to one in JSON."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(call), type=type(call))
+        return msgspec.json.decode(encode(call), type=type(call))
     except (ValueError, TypeError) as error:
-        raise InvalidError(f"{error}.") from None
+        raise InvalidError(decoding_problem(error)) from None
 
 
 def _remote(url: str, key: str | None, settings: Settings) -> Transport:

@@ -30,7 +30,7 @@ class BankWriter:
         speaker: str | None = None,
         time: datetime | str | None = None,
     ) -> list[str]:
-        """Log new messages: a string, or OpenAI or Anthropic messages. Returns the ids of their turns."""
+        """Log what is new: a string, or OpenAI or Anthropic messages or replies. Returns the turns' ids."""
         events = turn_events(messages, bank=self.name, conversation=conversation, time=time)
         for event in events:
             if speaker and event["role"] == "user":
@@ -49,7 +49,7 @@ class BankWriter:
         """Log what another store gave a task, as ids or as `{"id": ..., "score": ...}`."""
         if isinstance(memories, str | Mapping):
             raise InvalidError("`retrieval` takes a list of memories; put a single one in a list.")
-        items = [{"id": memory} if isinstance(memory, str) else dict(memory) for memory in memories]
+        items = [dict(memory) if isinstance(memory, Mapping) else {"id": memory} for memory in memories]
         self._write(
             [given(type="retrieval", bank=self.name, task=task, memories=items, query=query, context=context)]
         )

@@ -1,6 +1,5 @@
 """OTLP/HTTP: an OpenTelemetry exporter or collector sends GenAI spans and log events straight in."""
 
-import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -21,14 +20,13 @@ from keepworth.schemas import limits
 from keepworth.schemas.errors import InvalidError, TooLargeError
 from keepworth.schemas.status import Caller, Receipt
 from keepworth.sdk.outgoing import batches, encoded
-from keepworth.server.bodies import read_body
+from keepworth.server.bodies import read_body, unpacked
 from keepworth.server.guard import Guard
 from keepworth.streams.node import Node
 from keepworth.streams.readers import Options
 from keepworth.streams.readers.jsons import decoded
 from keepworth.streams.readers.receiver import Receiver
 from keepworth.streams.readers.records import Event, reason_for
-from keepworth.streams.readers.text import Counted, byte_blocks
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 
@@ -109,7 +107,7 @@ def _options(request: Request) -> Options:
 
 
 def _export(body: bytes, media: str, signal: _Signal) -> dict[str, Any]:
-    body = _unpacked(body)
+    body = unpacked(body)
     if media == _PROTOBUF:
         try:
             message = signal.request.FromString(body)
@@ -140,12 +138,3 @@ def _require_few(request: Any, signal: _Signal, children: Callable[[Any, str], S
 def _json_list(item: Any, name: str) -> Sequence[Any]:
     found = plain_keys(item).get(plain(name)) if isinstance(item, dict) else None
     return found if isinstance(found, list) else []
-
-
-def _unpacked(body: bytes) -> bytes:
-    unpacked = bytearray()
-    for block in byte_blocks(Counted(io.BytesIO(body))):
-        unpacked += block
-        if len(unpacked) > limits.BATCH_BYTES:
-            raise TooLargeError(f"The body unpacks past the limit of {limits.BATCH_BYTES:,} bytes.")
-    return bytes(unpacked)
