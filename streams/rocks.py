@@ -1,5 +1,7 @@
 """What the journal and the tables need from RocksDB."""
 
+import os
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,22 +9,53 @@ from typing import Any
 
 import rocksdict
 
-from keepworth.schemas.errors import UnavailableError
+from keepworth.schemas.errors import ConflictError, UnavailableError
 
 Write = tuple[bytes, bytes | None]
 _BLOCK_CACHE = rocksdict.Cache(48 << 20)  # One for the process, however many partitions it owns.
+
+
+class _Threads:
+    """All stores share RocksDB's background threads. A forked child lacks them, and would wait for ever."""
+
+    def __init__(self) -> None:
+        self.users: set[Path] = set()
+        self.started = self.lost = False
+
+    def before_fork(self) -> None:
+        """Idle threads are ended. The next store to open, in either process, starts new ones."""
+        if self.started and not self.users:
+            pools, self.started = rocksdict.Env(), False
+            pools.set_low_priority_background_threads(0)
+            pools.set_high_priority_background_threads(0)
+            time.sleep(0.05)  # RocksDB has no way to wait for them.
+
+    def in_child(self) -> None:
+        self.lost = bool(self.users)
+
+
+_threads = _Threads()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_threads.before_fork, after_in_child=_threads.in_child)
 
 
 class Rocks:
     """A store of bytes whose writes are atomic batches."""
 
     def __init__(self, path: Path, *, synced: bool) -> None:
+        if _threads.lost:
+            raise ConflictError(
+                "This process was forked while a data folder was open, so it cannot open one; "
+                "close that first, or start processes with `spawn`."
+            )
         self.path = path
         self._writes = rocksdict.WriteOptions()
         self._writes.sync = synced
         path.mkdir(parents=True, exist_ok=True)
         with self._reported():
             self._db = rocksdict.Rdict(str(path), _options())
+        _threads.users.add(path)
+        _threads.started = True
         self.get: Callable[[bytes], Any] = self._db.get
         self.get_many: Callable[[list[Any]], Any] = self._db.get
 
@@ -66,6 +99,7 @@ class Rocks:
     def close(self) -> None:
         with self._reported():
             self._db.close()
+        _threads.users.discard(self.path)
 
     @contextmanager
     def _reported(self) -> Iterator[None]:

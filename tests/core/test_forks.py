@@ -6,7 +6,7 @@ import sys
 import keepworth
 from tests.support.processes import serving
 
-PROGRAM = """
+ONE_CONNECTION = """
 import os, sys, keepworth
 
 with keepworth.connect(sys.argv[1]) as kw:
@@ -26,11 +26,37 @@ with keepworth.connect(sys.argv[1]) as kw:
     assert os.waitpid(child, 0)[1] == 0
     kw.flush()
 """
+OWN_FOLDERS = """
+import multiprocessing, sys, keepworth
+
+def work(name):
+    try:
+        with keepworth.connect(f"{sys.argv[1]}/{name}") as kw:
+            kw.bank("a").add("I ski.")
+            print(kw.bank("a").erase().complete, flush=True)
+    except keepworth.KeepworthError as error:
+        print(error, flush=True)
+
+def in_child(name):
+    child = multiprocessing.get_context("fork").Process(target=work, args=(name,), daemon=True)
+    child.start()
+    child.join(60)
+
+work("first")
+in_child("after closing")
+work("again")
+with keepworth.connect(f"{sys.argv[1]}/open"):
+    in_child("while open")
+"""
+
+
+def run(program, target):
+    command = [sys.executable, "-c", program, str(target)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=200).stdout
 
 
 def fork_on(target):
-    command = [sys.executable, "-c", PROGRAM, str(target)]
-    said = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
+    said = run(ONE_CONNECTION, target)
     with keepworth.connect(target) as kw:
         return said, {bank.bank: bank.turns for bank in kw.banks()}
 
@@ -44,3 +70,9 @@ def test_a_child_cannot_write_to_its_parents_folder(tmp_path):
 def test_a_child_gets_its_own_connections_to_a_server(tmp_path):
     with serving(tmp_path) as server:
         assert fork_on(server.url) == ("", {"parent": 41, "child": 40})
+
+
+def test_a_child_opens_a_folder_of_its_own_unless_its_parent_has_one_open(tmp_path):
+    *erased, refused = run(OWN_FOLDERS, tmp_path).splitlines()
+    assert erased == ["True"] * 3
+    assert "spawn" in refused
