@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from keepworth.schemas.errors import ConflictError, InvalidError
-from keepworth.streams.stamp import require_stamp
+from keepworth.streams.stamp import is_stamped, require_stamp
 
 
 class Holder(Struct):
@@ -23,6 +23,7 @@ class Holder(Struct):
 
 @contextmanager
 def own_folder(folder: Path) -> Iterator[None]:
+    _require_ours(folder)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = _lock(folder).acquire()
@@ -60,6 +61,20 @@ def holder_of(folder: Path) -> Holder | None:
         return holder
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def holds_store(folder: Path) -> bool:
+    """A journal that was copied on its own is a whole store too."""
+    return is_stamped(folder) or is_stamped(folder / "journal")
+
+
+def _require_ours(folder: Path) -> None:
+    """A rebuild deletes folders of these names, so someone else's must never be taken for ours."""
+    taken = [name for name in ("index", "tables", "journal", "trash") if (folder / name).exists()]
+    if taken and not holds_store(folder):
+        raise InvalidError(
+            f"{folder} is not a Keepworth folder, and its `{taken[0]}` is in the way; choose another."
+        )
 
 
 def _lock(folder: Path) -> FileLock:

@@ -40,7 +40,7 @@ class OnnxModel:
         order = sorted(range(len(texts)), key=lambda at: -len(encodings[at]))
         batches = list(self._batches([encodings[at] for at in order]))
         threads = min(len(batches) // 2, os.cpu_count() or 1, _MOST_THREADS)
-        if threads > 1:
+        if threads > 1 and threading.main_thread().is_alive():  # After it, Python starts no more pools.
             with ThreadPoolExecutor(threads, "keepworth-onnx") as workers:
                 results = list(workers.map(self._infer, batches))
         else:

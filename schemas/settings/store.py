@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from keepworth.schemas import limits
 
-# No shell expands `~` in Python, a TOML file or an MCP client's configuration.
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+# No shell expands `~` in Python or a file of settings, and a program may change its working folder later.
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 class StoreSettings(BaseModel):

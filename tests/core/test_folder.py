@@ -3,6 +3,8 @@
 import json
 import resource
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import httpx
@@ -32,6 +34,31 @@ def digest(folder):
     with keepworth.connect(folder) as kw:
         assert kw.bank("a").recall("home").hits[0].text == "I live in Ghent."
         return kw.status().digest
+
+
+def test_someone_elses_index_folder_is_left_alone(tmp_path):
+    (tmp_path / "index").mkdir()
+    result = run_cli("replay", "--rebuild", "--data", tmp_path)
+    assert "not a Keepworth folder" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["index"]
+
+
+def test_a_copy_of_the_journal_alone_opens_whole(folder, tmp_path):
+    shutil.copytree(folder / "journal", tmp_path / "copy" / "journal")
+    assert digest(tmp_path / "copy") == digest(folder)
+
+
+def test_a_script_may_change_its_working_folder_and_end_without_closing(tmp_path):
+    script = """
+import os, keepworth
+kw = keepworth.connect("data")
+os.chdir("data/journal")
+kw.bank("a").add([f"I own {n} kayaks in Porto." for n in range(20)] + ["I live in Ghent."])
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=200)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+    with keepworth.connect(tmp_path / "data") as kw:
+        assert kw.flush().turns == 21
 
 
 def test_a_second_process_is_told_who_holds_the_folder(folder):

@@ -13,7 +13,6 @@ import msgspec
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import Settings, load_settings
 from keepworth.schemas.times import zoned
-from keepworth.streams.stamp import is_stamped
 
 if TYPE_CHECKING:
     from keepworth.calls.status import Status
@@ -65,7 +64,9 @@ def connected(settings: Settings) -> "Keepworth":
 
 def require_store(settings: Settings) -> None:
     """Opening a mistyped folder would make a store there, and the command would seem to have worked."""
-    if not (settings.url or settings.kafka or is_stamped(settings.data)):
+    from keepworth.streams.folder import holds_store
+
+    if not (settings.url or settings.kafka or holds_store(settings.data)):
         raise InvalidError(f"There is no store in {settings.data}; name its folder with --data.")
 
 

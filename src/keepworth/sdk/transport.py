@@ -1,5 +1,6 @@
 """How a call reaches a node: in this process, or over HTTP."""
 
+import atexit
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -32,6 +33,7 @@ class Local:
         self.node = node
         self._closed = False
         self._owner = Owner(node, "run `keepworth serve` to share the folder between processes")
+        atexit.register(self.close)  # Python aborts if it ends while a thread is inside the embedder.
 
     def call(self, call: Call[T], tenant: str | None) -> T:
         return checked(call).run(self._open_node(), Caller(tenant))
@@ -41,6 +43,7 @@ class Local:
 
     def close(self) -> None:
         self._closed = True
+        atexit.unregister(self.close)
         if not self._owner.inherited:
             self.node.close()
 
