@@ -30,7 +30,7 @@ PLANS = {
     **dict.fromkeys(("recall", "rerank", "why", "status"), Plan(9, 20)),
     **dict.fromkeys(("memories", "profile", "report"), Plan(9, 3, bulk=True)),
     **dict.fromkeys(("export", "backup", "replay"), Plan(5, 1, bulk=True)),
-    **dict.fromkeys(("correct", "forget"), Plan(5, 1)),
+    **dict.fromkeys(("correct", "forget"), Plan(7, 3)),
     **dict.fromkeys(("add", "outcome"), Plan(9, 20)),
     "erase": Plan(3, 1, bulk=True),
 }
@@ -83,7 +83,7 @@ def main():
     parser = command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=INTERFACES, default=INTERFACES)
     options = parser.parse_args()
-    columns = [list(column(interface, 0.3 if options.quick else 1)) for interface in options.only]
+    columns = [list(column(interface, 0.5 if options.quick else 1)) for interface in options.only]
     print("In ms at the usual size / at ten times (growth in cost, memory at ten times)\n")
     print_table(("Feature", *options.only), zip(PLANS, *columns, strict=True))
 

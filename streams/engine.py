@@ -1,5 +1,6 @@
 """The processors that run beside the fold, for whichever partitions a host owns."""
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -60,6 +61,7 @@ class Engine:
         self.settings, self.journal, self.index, self.embedder = settings, journal, index, embedder
         self.passive = settings.passive
         self.owned: dict[int, Owned] = {}
+        self.news = threading.Condition()  # Notified when a status is published.
         self.evolver = Evolver(settings, journal, index, embedder)
         self._generation = require_index_stamp(index, settings, embedder, journal)
         self._evolving = Loop("evolver", self.evolve, idle_s=0.25)
@@ -136,6 +138,8 @@ class Engine:
         name, body = shelves.point_id(b"status%d" % number), msgspec.json.encode(status).decode()
         self.index.upsert([Point(name, shelves.STATUS_SHELF, head.position, body)])
         owned.published = status
+        with self.news:
+            self.news.notify_all()
 
     def _ready(self) -> list[Owned]:
         return [owned for owned in list(self.owned.values()) if owned.partition.caught_up]

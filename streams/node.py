@@ -122,11 +122,14 @@ class Node:
             raise UnavailableError("The tables are still catching up with the journal.")
 
     def wait(self, done: Callable[[list[PartitionStatus]], bool], wait_s: float) -> bool:
+        """Our own engine's news ends a pause at once. Another worker's is seen when the pause is over."""
         deadline, pause_s = time.monotonic() + wait_s, 0.001
+        news = self.engine.news if self.engine else threading.Condition()
         while not done(self.statuses()):
             if time.monotonic() >= deadline:
                 return False
-            time.sleep(pause_s := min(1.3 * pause_s, 0.025))
+            with news:
+                news.wait(pause_s := min(1.3 * pause_s, 0.025))
         return True
 
     def events(self, tenant: str | None = None, bank: str | None = None) -> Iterator[Event]:
