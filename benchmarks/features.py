@@ -6,7 +6,9 @@ larger. The two stores take turns, each in its own process, so that a slow spell
 
 import statistics
 import tempfile
-from contextlib import ExitStack
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager, nullcontext
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from benchmarks.measure import command_line, new_process, print_table
 from tests.support.kafka import Broker
 
 INTERFACES = ("SDK", "HTTP", "CLI", "Kafka")
+IMPORTS = ("import turns", "import outcomes")
 
 
 class Plan(NamedTuple):
@@ -26,7 +29,7 @@ class Plan(NamedTuple):
 
 
 PLANS = {
-    **dict.fromkeys(("import turns", "import outcomes"), Plan(1, 1, bulk=True)),
+    **dict.fromkeys(IMPORTS, Plan(1, 1, bulk=True)),
     **dict.fromkeys(("recall", "rerank", "why", "status"), Plan(9, 20)),
     **dict.fromkeys(("memories", "profile", "report"), Plan(9, 3, bulk=True)),
     **dict.fromkeys(("export", "backup", "replay"), Plan(5, 1, bulk=True)),
@@ -34,7 +37,7 @@ PLANS = {
     **dict.fromkeys(("add", "outcome"), Plan(9, 20)),
     "erase": Plan(3, 1, bulk=True),
 }
-MOST_CLI_ROUNDS = 3
+IMPORT_ROUNDS, MOST_CLI_ROUNDS = 5, 3
 
 _resources = ExitStack()
 _stores = []
@@ -54,19 +57,31 @@ def close_store():
     _resources.close()
 
 
-def column(interface, size):
+@contextmanager
+def stores(interface, size, brokers):
+    """Yields a function that times a feature on the usual store and then on the large one."""
     with ExitStack() as stack:
-        brokers = stack.enter_context(Broker()).address if interface == "Kafka" else None
         processes = [stack.enter_context(new_process()) for _ in range(2)]
         for process, scale in zip(processes, (1, 10), strict=True):
             stack.callback(lambda process=process: process.submit(close_store).result())
             process.submit(open_store, interface, scale * size, brokers).result()
-        for feature, plan in PLANS.items():
-            rounds = min(plan.rounds, MOST_CLI_ROUNDS) if interface == "CLI" else plan.rounds
-            taken = [
-                p.submit(time_store, feature, plan.calls).result() for _ in range(rounds) for p in processes
-            ]
-            yield cell(taken[::2], taken[1::2], plan) if taken[0] else ""
+        yield lambda feature: [
+            p.submit(time_store, feature, PLANS[feature].calls).result() for p in processes
+        ]
+
+
+def column(interface, size, brokers):
+    """An import can be made only once, so each of its rounds has new stores. The last ones serve the rest."""
+    taken = defaultdict(list)
+    for left in reversed(range(IMPORT_ROUNDS)):
+        with stores(interface, size, brokers) as time_both:
+            for feature in IMPORTS if left else PLANS:
+                rounds = min(PLANS[feature].rounds, MOST_CLI_ROUNDS if interface == "CLI" else inf)
+                taken[feature] += [time_both(feature) for _ in range(rounds)]
+    return [
+        cell(*zip(*taken[name], strict=True), plan) if taken[name][0][0] else ""
+        for name, plan in PLANS.items()
+    ]
 
 
 def cell(usual, large, plan):
@@ -83,7 +98,10 @@ def main():
     parser = command_line(__doc__)
     parser.add_argument("--only", nargs="+", choices=INTERFACES, default=INTERFACES)
     options = parser.parse_args()
-    columns = [list(column(interface, 0.5 if options.quick else 1)) for interface in options.only]
+    columns = []
+    for interface in options.only:
+        with Broker() if interface == "Kafka" else nullcontext() as broker:
+            columns.append(column(interface, 0.5 if options.quick else 1, broker and broker.address))
     print("In ms at the usual size / at ten times (growth in cost, memory at ten times)\n")
     print_table(("Feature", *options.only), zip(PLANS, *columns, strict=True))
 

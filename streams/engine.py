@@ -25,7 +25,7 @@ from keepworth.streams.projector import Projector
 from keepworth.streams.purge import purge
 from keepworth.streams.stamp import require_same
 
-BACKLOG_RECORDS = 20_000
+_BACKLOG_RECORDS_PER_PAUSE_S = 4_000
 _STAMP_POINT = shelves.point_id(b"stamp")
 
 
@@ -116,8 +116,9 @@ class Engine:
         return more
 
     def project_counters(self, owned: Owned) -> bool:
-        # Deep in a backlog the same rows change again and again, so they are projected now and then.
-        if owned.partition.behind > BACKLOG_RECORDS and time.time() - owned.published.time < HEARTBEAT_S:
+        # In a backlog the same rows change again and again, so the deeper it is, the longer they wait.
+        pause_s = min(HEARTBEAT_S, owned.partition.behind / _BACKLOG_RECORDS_PER_PAUSE_S)
+        if 0 <= time.time() - owned.published.time < pause_s:
             return False
         more = owned.counters.step()
         self._publish(owned)

@@ -88,7 +88,7 @@ class Admitting:
             return
         now = datetime.now(UTC)
         events: list[Event] = []
-        for part, records, _ in batches:
+        for part, records, *_ in batches:
             # Positions begin again in a topic that is created again, and the ids must not.
             name = f"kafka-{blake2b(self._topic_ids[part].encode(), digest_size=6).hexdigest()}-{part.number}"
             for record in records:

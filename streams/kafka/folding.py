@@ -74,9 +74,9 @@ class Folding:
         return [(record.position, record.value) for record in live if record.value]
 
     def apply(self, batches: Sequence[Batch]) -> None:
-        for part, records, reached in batches:
+        for part, records, reached, behind in batches:
             partition = self._partition(part.number)
-            partition.apply(records, reached)
+            partition.apply(records, reached, behind)
             if records:
                 position, value = records[-1]
                 partition.rocks.write([(_WITNESS, position.to_bytes(8) + xxh3_64_digest(value))])

@@ -33,9 +33,12 @@ class Incoming(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """`behind` counts the records known to lie past `reached`."""
+
     part: Part
     records: list[Any]
     reached: int
+    behind: int = 0
 
 
 class Sink(Protocol):
@@ -196,4 +199,4 @@ class Follower:
             records, reached = next(feed.reading)
             if reached == feed.until:
                 feed.stop_reading()
-            yield Batch(part, records, reached)
+            yield Batch(part, records, reached, feed.due - reached)

@@ -42,7 +42,7 @@ class Log:
         return [record.position for record in live]
 
     def apply(self, batches):
-        for _, records, reached in batches:
+        for _, records, reached, _ in batches:
             if self.failing:
                 raise OSError
             self.applied, self.at = self.applied + records, reached
