@@ -52,8 +52,9 @@ def main():
     tasks, sizes = (
         (300, [10_000]) if command_line(__doc__).parse_args().quick else (5_000, [10_000, 1_000_000])
     )
-    bare = task_us(tasks, without=["on_event", "on_credit"])
-    print(f"Folding a task with 8 memories: {task_us(tasks):.0f} µs, and {bare:.0f} µs without trends")
+    rounds = [(task_us(tasks), task_us(tasks, without=["on_event", "on_credit"])) for _ in range(5)]
+    whole, bare = map(min, zip(*rounds, strict=True))
+    print(f"Folding a task with 8 memories: {whole:.0f} µs, and {bare:.0f} µs without trends")
     for rows in sizes:
         print(f"One pass of the survey over {rows:,} rows of evidence: {pass_ms(rows):.0f} ms")
 
