@@ -18,7 +18,7 @@ from benchmarks.versus_mem0 import Ours, adding, extract, importing
 from keepworth.trainer.evaluation.sets import locomo
 from tests.support.models import scripted_model
 
-ROUNDS = 3
+ROUNDS, ADD_ROUNDS = 3, 9  # About one `add` in twenty waits for the indexer, so its p95 is unsteady.
 
 
 def copies(histories, times):
@@ -68,10 +68,10 @@ def row(name, usual, large, items):
 
 
 def rows(url, size, calls, histories):
-    adds = medians(adding, (Ours, url, calls), (Ours, url, 10 * calls), ROUNDS)
+    adds = medians(adding, (Ours, url, calls), (Ours, url, 10 * calls), ADD_ROUNDS)
     yield row(f"Durable `add`, {calls:,} calls, p95 in ms", *adds, 1)
     if histories:
-        imports = medians(importing, *((Ours, url, copies(histories, n)) for n in (1, 10)), 1)
+        imports = medians(importing, *((Ours, url, copies(histories, n)) for n in (1, 10)), ROUNDS)
         yield row("Importing LoCoMo until searchable, in s", *imports, 10)
     spread = recall_medians(url, [(size // 100, 100), (size // 10, 100)], calls)
     yield row(f"Recall, {size:,} memories at 100 a user, p95 in ms", *spread, 1)

@@ -36,14 +36,14 @@ def added_turns(messages: Messages) -> Iterator[dict[str, Any]]:
     alone = isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump")
     for item in messages if isinstance(messages, Iterable) and not alone else [messages]:
         fields = message_fields(item)
-        if fields.get("choices"):  # Further choices are alternatives that no one saw.
-            yield from spoken_turns([message_fields(fields["choices"][0]).get("message")])
-        elif fields.get("object") == "response":
+        if fields.get("object") == "response":
             yield from spoken_turns(fields.get("output") or ())
-        elif fields.keys().isdisjoint((*ROLE_KEYS, *TEXT_KEYS, "type")):
-            raise InvalidError("A message needs a `role` and `content`; this one has neither.")
-        else:
+        elif not fields.keys().isdisjoint((*ROLE_KEYS, *TEXT_KEYS, "type")):
             yield from spoken_turns([fields])
+        elif isinstance(choices := fields.get("choices"), list):  # No one saw those after the first.
+            yield from spoken_turns(message_fields(choice).get("message") for choice in choices[:1])
+        else:
+            raise InvalidError("A message needs a `role` and `content`; this one has neither.")
 
 
 def message_fields(message: Any) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from keepworth.processors.view import SHOWN_MEMORY_TOKENS, round_view
 from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.rows import CURRENT
 from keepworth.schemas.settings import Settings
+from keepworth.schemas.tables import TURNS
 from keepworth.streams import metrics, releases
 from keepworth.streams.chat import ChatClient, Completion, ModelOutageError, RefusedPromptError
 from keepworth.streams.embedder import Embedder
 from keepworth.streams.index import Index
-from keepworth.streams.neighbours import nearest
+from keepworth.streams.neighbours import Vectors, nearest
 from keepworth.streams.policy import Question, Round
 from keepworth.streams.shelves import BankReader
 
@@ -47,9 +48,9 @@ class LlmPolicy:
     def _nearest(self, round: Round) -> list[str]:
         """Each turn's best match by meaning, then each one's second best, and so on."""
         voices = sorted(round.turns, key=lambda turn: (turn.role != "user", -len(turn.text)))
-        texts = [turn.text for turn in voices[:_SEARCHED_TURNS]]
         reader = BankReader(self._index, round.bank.tenant, round.key)
-        found = nearest(reader, self._embedder, texts, _FOUND_PER_TURN)
+        vectors = Vectors(reader, self._embedder, TURNS).of(voices[:_SEARCHED_TURNS])
+        found = nearest(reader, vectors, _FOUND_PER_TURN)
         return [name for names in zip_longest(*found) for name in names if name]
 
     def _ask(self, round: Round, prompt: Prompt, served: releases.Served) -> Proposal | None:
