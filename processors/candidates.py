@@ -53,7 +53,7 @@ class Candidate(Struct):
 
     @property
     def total(self) -> float:
-        return sum(self.signals.values())
+        return total(self.signals)
 
 
 def candidates(found: Found, filters: Filters) -> list[Candidate]:
@@ -82,8 +82,7 @@ def _scored(row: Row, found: Found, filters: Filters) -> Candidate | None:
         asked = found.turn(row.previous) if row.role == "assistant" else None
         answered = asked.memories if asked and asked.role == "user" else []
         turn = Candidate(row, signals_of(row, [row], found), behind=[*row.memories, *answered])
-        if turn.behind:
-            _mark(turn, _stated(row, answered, found), found)
+        _mark(turn, _stated(row, answered, found), found)
         return turn
     sources = [source for name in row.sources if (source := found.turn(name))]
     if row.status not in CURRENT or not filters.admit(row, sources):

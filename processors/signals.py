@@ -117,7 +117,7 @@ def signals_of(row: Row, turns: Sequence[TurnRow], found: Found) -> Signals:
     """The weighted signals that are not zero. `turns` are where the row was said, and the best one counts."""
     match = found.match(row.id)
     places = [_of_place(turn, match, found) for turn in turns] or [_of_telling(row, found.query)]
-    return _of_words(row, match, found) | (max(places, key=total) if len(places) > 1 else places[0])
+    return _of_words(row, match, found) | max(places, key=total)
 
 
 def _weighted(values: Signals) -> Signals:
@@ -194,8 +194,7 @@ def _surroundings(turn: TurnRow, found: Found) -> Place:
     offered: dict[int, float] = {}
     for name, share in zip(neighbours, _NEIGHBOUR_SHARES, strict=True):
         if name and (match := found.matches.get(name)):
-            if match.strength > nearby:
-                nearby = match.strength
+            nearby = max(nearby, match.strength)
             for group, score in match.parts.items():
                 if share * score > offered.get(group, 0.0):
                     offered[group] = share * score

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from heapq import nlargest
 
 import msgspec
 
@@ -48,7 +49,7 @@ class Finder:
         scale, favoured = self._search(query, vector)
         for match in self._matches.values():
             match.strength = scale.strength(match)
-        strongest = sorted(self._matches, key=lambda point: -self._matches[point].strength)[: self._seeds]
+        strongest = nlargest(self._seeds, self._matches, lambda point: self._matches[point].strength)
         self.exhausted = len(self._matches) <= self._seeds
         self._surround(self._fetch([*strongest, *favoured]))
         for turn in self._rows.values():
