@@ -1,7 +1,8 @@
 """Workers on real Kafka under seeded faults, while events stream in. A separate verifier then counts.
 
-KEEPWORTH_TEST_QDRANT names a Qdrant server; without it the workers share a Qdrant Edge index in its place.
-The model is scripted.
+KEEPWORTH_TEST_QDRANT names a Qdrant server, or its program, which can then be killed too. Without it the
+workers share a Qdrant Edge index in its place. A deletion or an erasure is under way during every fault. The
+model is scripted.
 """
 
 import json
@@ -22,21 +23,23 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from confluent_kafka import Producer
+from confluent_kafka import KafkaException, Producer
 
 import keepworth
 from benchmarks.kafka_load import tasks
 from benchmarks.kafka_verify import SECRET
 from benchmarks.measure import command_line, print_table
 from keepworth.schemas.errors import UnavailableError
-from tests.support.kafka import addresses, as_environment, cluster_of, eventually, fresh_topics
+from tests.support import qdrant
+from tests.support.kafka import addresses, as_environment, cluster_of, eventually, found_in, fresh_topics
 from tests.support.models import Fault, keep_every_turn, scripted_model
 from tests.support.workers import ROOT, Storage, Worker, shared_index
 
-FAULTS = ("kill", "freeze", "wipe", "join_and_leave", "restart_broker", "resend", "model_outage", "delete")
+FAULTS = ("kill", "freeze", "wipe", "join_and_leave", "restart_broker", "resend", "model_outage")
 INDEX_FAULTS, CLUSTER_FAULTS = ("wipe_index", "roll_back_index"), ("lose_broker", "freeze_broker")
+SERVER_FAULTS = ("kill_index", "lose_index_disk")
 PARTITIONS = 6
-TURN_EVERY = 200
+TURN_EVERY = 50
 SPREAD_S = 2.0
 
 
@@ -75,7 +78,7 @@ class Run:
             addresses(self.brokers),
             partitions=PARTITIONS,
             kafka_session_s=session_s,
-            kafka_compaction_s=20,
+            kafka_compaction_s=60,
             decay=1,
         )
         self.settings |= self.model.settings | {"idle_s": 0.2}
@@ -85,7 +88,7 @@ class Run:
         self.workers = [self.hire(f"worker-{number}") for number in range(workers)]
         config = {"enable.idempotence": True, "message.timeout.ms": 0, "reconnect.backoff.max.ms": 500}
         self.producer = Producer(config | {"bootstrap.servers": addresses(self.brokers), "log_level": 0})
-        self.sent, self.half_sent = [], threading.Event()
+        self.sent, self.half_sent, self.served_deleted = [], threading.Event(), []
 
     def hire(self, name):
         return self.stack.enter_context(Worker(self.folder / name, self.settings))
@@ -106,11 +109,15 @@ class Run:
 
     def strike(self, fault, events):
         self.half_sent.clear()
-        with ThreadPoolExecutor(1) as pool:
+        deletion = self.say_secret()
+        with ThreadPoolExecutor(2) as pool:
             sending = pool.submit(self.produce, events)
             self.half_sent.wait(60)
+            deleting = pool.submit(self.send, deletion)
+            time.sleep(self.draw.random() / 2)
             getattr(self, fault)(self.draw.choice(self.workers))
             sending.result()
+            deleting.result()
         self.sent += events
 
     def kill(self, worker):
@@ -122,25 +129,16 @@ class Run:
         shutil.rmtree(worker.folder, ignore_errors=True)
         worker.start()
 
-    def delete(self, worker):
-        """A conversation is deleted, and a worker that may be purging it loses its disk."""
-        name = self.say_secret()
-        self.retried(lambda: self.kw.send([{"type": "delete", "bank": "user-1", "conversation": name}]))
-        self.wipe(worker)
-
     def say_secret(self):
-        name = f"deleted-{len(self.sent)}"
-        turn = {
-            "type": "turn",
-            "bank": "user-1",
-            "id": name,
-            "conversation": name,
-            "text": f"I hide {SECRET}.",
-        }
-        self.retried(lambda: self.kw.send([turn]))
+        """In a conversation of a busy bank, or in a bank of its own. Returns the event that destroys it."""
+        name, erased = f"doomed-{self.draw.getrandbits(64):x}", self.draw.random() < 0.3
+        where = {"bank": name if erased else f"user-{self.draw.randrange(PARTITIONS)}", "conversation": name}
+        turn = {"type": "turn", "id": name, "text": f"I hide {SECRET} in {name}.", **where}
+        self.send(turn, {"type": "turn", "id": f"{name}-refused", "text": [SECRET], **where})
+        if erased:
+            return {"type": "erase", "id": name, "bank": name}
         self.sent.append(turn)
-        self.flush()
-        return name
+        return {"type": "delete", "id": name, **where}
 
     def freeze(self, worker):
         """It wakes after the others have taken all of its partitions and worked past it."""
@@ -162,39 +160,64 @@ class Run:
 
     def restart_broker(self, _):
         self.await_workers()
-        broker = self.draw.choice(self.brokers)
+        broker = self.leader()
         broker.kill()
         broker.start()
 
     def lose_broker(self, _):
         """The others must carry on without it."""
         self.await_workers()
-        broker = self.draw.choice(self.brokers)
+        broker = self.leader()
         broker.kill()
         self.flush()
         broker.start()
 
     def freeze_broker(self, _):
         self.await_workers()
-        group = self.draw.choice(self.brokers).process.pid
+        group = self.leader().process.pid
         os.killpg(group, signal.SIGSTOP)
         try:
             self.flush()
         finally:
             os.killpg(group, signal.SIGCONT)
 
+    def leader(self):
+        """The broker that leads one of the journal's partitions."""
+        topic, number = f"{self.settings['kafka_prefix']}.journal", self.draw.randrange(PARTITIONS)
+
+        def found():
+            with suppress(KafkaException, KeyError):
+                node = self.producer.list_topics(topic, 5).topics[topic].partitions[number].leader
+                return node > 0 and self.brokers[node - 1]
+
+        return eventually(found, "a leader")
+
     def wipe_index(self, _):
         self.await_workers()
-        self.flush()
         self.storage.wipe()
+
+    def kill_index(self, _):
+        self.await_workers()
+        qdrant.own_server().kill()
+        qdrant.own_server().start()
+
+    def lose_index_disk(self, _):
+        self.await_workers()
+        qdrant.own_server().kill()
+        shutil.rmtree(qdrant.own_server().storage)
+        qdrant.own_server().start()
 
     def roll_back_index(self, _):
         """To a copy that has a conversation which was deleted since."""
         self.await_workers()
-        name = self.say_secret()
-        copy = self.storage.copy()
-        self.retried(lambda: self.kw.bank("user-1").delete(conversation=name))
+        deletion = self.say_secret()
+        self.flush()
+        copy, bank = self.storage.copy(), self.kw.bank(deletion["bank"])
+        self.send(deletion)
+        self.flush()
         self.storage.restore(copy)
+        hits = self.retried(lambda: bank.recall(f"I hide {SECRET}.", k=50, min_relevance=0)).hits
+        self.served_deleted += [f"a rollback served {hit.id}" for hit in hits if deletion["id"] in hit.text]
 
     def await_workers(self):
         """One that is still starting would exit in an outage, for its supervisor to start again."""
@@ -214,6 +237,9 @@ class Run:
         eventually(lambda: len(self.model.requests) > asked + 1, "the model to be tried twice", 300)
         self.model.script = keep_every_turn
 
+    def send(self, *events):
+        self.retried(lambda: self.kw.send(events))
+
     def flush(self):
         return self.retried(self.kw.flush)
 
@@ -229,11 +255,23 @@ class Run:
         ledger.write_text("".join(f"{json.dumps(event)}\n" for event in self.sent))
         command = [sys.executable, "-m", "benchmarks.kafka_verify", ledger]
         environment = os.environ | as_environment(self.settings)
-        return subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()
+        found = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()
+        return [*self.served_deleted, *found, *self.left_in_qdrant()]
+
+    def left_in_qdrant(self):
+        def clean():
+            time.sleep(2)
+            return found_in(qdrant.own_server().storage.rglob("*"), {SECRET}) == set()
+
+        try:
+            eventually(lambda: not qdrant.IS_PROGRAM or clean(), "a rewrite", 400)
+        except AssertionError:
+            yield "deleted text is in the Qdrant server's files"
 
 
 def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers=1):
     kinds = FAULTS + INDEX_FAULTS + (CLUSTER_FAULTS if brokers >= 3 else ())
+    kinds += SERVER_FAULTS if qdrant.IS_PROGRAM else ()
     plan = list(islice(cycle(kinds), faults))
     random.Random(seed).shuffle(plan)
     stream = list(traffic(events, seed))
@@ -255,8 +293,10 @@ def main():
     parser.add_argument("--session-s", type=float, default=10, help="raise it on a busy machine")
     parser.add_argument("--brokers", type=int, default=1, help="with 3, topics are replicated")
     parser.add_argument("--faults", type=int, default=24)
+    parser.add_argument("--events", type=int, default=200_000)
+    parser.add_argument("--workers", type=int, default=3)
     options = parser.parse_args()
-    size = (4_000, 2, len(FAULTS)) if options.quick else (200_000, 3, options.faults)
+    size = (4_000, 2, len(FAULTS)) if options.quick else (options.events, options.workers, options.faults)
     say = partial(print, file=sys.stderr, flush=True)
     report = run(*size, options.seed, options.session_s, say, options.brokers)
     print_table(

@@ -36,6 +36,7 @@ def expected(ledger):
 
 def mismatches(kw, ledger):
     counts, credits, said = expected(ledger)
+    doomed = {json.loads(line)["bank"] for line in ledger.read_text().splitlines() if SECRET in line}
     banks = kw.banks(limit=10_000)
     found = {
         (b.bank, kind): getattr(b, f"{kind}s") for b in banks for kind in ("turn", "retrieval", "outcome")
@@ -61,6 +62,11 @@ def mismatches(kw, ledger):
         yield f"{status.dead_letters} dead letters and {status.pending_turns} pending turns"
     if any(SECRET in json.dumps(event) for event in kw.export()):
         yield "deleted text is in the journal"
+    for bank in doomed:
+        if any(SECRET in hit.text for hit in kw.bank(bank).recall(f"I hide {SECRET}.", min_relevance=0).hits):
+            yield f"{bank}: deleted text is recalled"
+    if kw.dead_letters():
+        yield "a deleted dead letter is listed"
     if not kw.replay().agrees:
         yield "a replay gives another digest"
 

@@ -8,7 +8,7 @@ reaches where the journal ended when the index was stamped.
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -18,11 +18,13 @@ from msgspec import Struct
 from keepworth.schemas.api.status import PartitionStatus
 from keepworth.schemas.errors import UnavailableError
 from keepworth.streams.index import layout
-from keepworth.streams.index.base import Index, Point, Search
+from keepworth.streams.index.base import Answers, Listing, Point, RemoteIndex, Search
 from keepworth.streams.index.listings import decoder
 from keepworth.streams.index.stamp import STAMP_POINT, Origin
 
 MARK_EVERY_S = 1.0
+Points = dict[str, tuple[int, str]]
+Fetch = Callable[[list[str]], Points]
 
 
 class Condition(Enum):
@@ -40,12 +42,12 @@ class Floor(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """What one request showed. `values` are the witnesses', and `points` the others that were asked for."""
+    """What one request showed. `values` are the witnesses'."""
 
     condition: Condition
     origin: Origin
     values: dict[str, int]
-    points: dict[str, tuple[int, str]]
+    points: Points
 
 
 class _Witness(Struct):
@@ -63,7 +65,7 @@ def witnesses_of(partition: int) -> tuple[str, str]:
 class IndexHealth:
     """Safe to call from any thread. `condition` is the latest that was found."""
 
-    def __init__(self, index: Index, partitions: int) -> None:
+    def __init__(self, index: RemoteIndex, partitions: int) -> None:
         self.condition = Condition.FILLING
         self._index, self._generation = index, ""
         self._witnesses = [witnesses_of(number) for number in range(partitions)]
@@ -84,11 +86,11 @@ class IndexHealth:
         if self.condition is not Condition.WHOLE and (found := self.look().condition) is not Condition.WHOLE:
             raise UnavailableError(found.value)
 
-    def fetch(self, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
-        """The same request checks the stamp, and the witness that rose last: any rollback undoes that."""
+    def checked(self, ask: Fetch) -> Points:
+        """`ask` also fetches the stamp, and the witness that rose last: any rollback undoes that."""
         self.require_whole()
         generation = self._generation
-        finding = self._read([self._latest], ids)
+        finding = self._read([self._latest], ask)
         if finding.condition is not Condition.WHOLE:
             raise UnavailableError(finding.condition.value)
         if finding.origin.generation != generation:
@@ -142,9 +144,9 @@ class IndexHealth:
             raise UnavailableError(Condition.FILLING.value)
         return finding
 
-    def _read(self, witnesses: Collection[str], ids: Sequence[str] = ()) -> Finding:
+    def _read(self, witnesses: Collection[str], ask: Fetch | None = None) -> Finding:
         floors = {name: self._floors[name] for name in witnesses}  # First, since they rise meanwhile.
-        found = self._index.fetch([*{*ids, STAMP_POINT, *witnesses}])
+        found = (ask or self._index.fetch)([STAMP_POINT, *witnesses])
         if STAMP_POINT not in found:
             self.condition = Condition.WIPED
             return Finding(Condition.WIPED, Origin(""), {}, {})
@@ -155,9 +157,9 @@ class IndexHealth:
             self.condition = condition
         if condition is not Condition.ROLLED_BACK:
             self.raise_floors({name: Floor(value, origin.generation) for name, value in values.items()})
-        return Finding(condition, origin, values, {name: found[name] for name in ids if name in found})
+        return Finding(condition, origin, values, found)
 
-    def _value(self, name: str, found: Mapping[str, tuple[int, str]], origin: Origin) -> int:
+    def _value(self, name: str, found: Points, origin: Origin) -> int:
         """A mark that was meant for an earlier index says nothing of this one."""
         witness = decoder(_Witness).decode(found[name][1]) if name in found else _Witness(0)
         return 0 if self._is_mark(name) and witness.generation != origin.generation else witness.position
@@ -178,19 +180,29 @@ class IndexHealth:
 class CheckedIndex:
     """The index as calls read it: one that is not whole raises `UnavailableError`, and gives no answer."""
 
-    def __init__(self, index: Index, health: IndexHealth) -> None:
+    def __init__(self, index: RemoteIndex, health: IndexHealth) -> None:
         self._index, self._health = index, health
         self.upsert, self.delete, self.erase = index.upsert, index.delete, index.erase
         self.scrub, self.sync, self.close = index.scrub, index.sync, index.close
 
-    def fetch(self, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
-        return self._health.fetch(ids) if ids else {}
+    def fetch(self, ids: Sequence[str]) -> Points:
+        found = self._health.checked(lambda more: self._index.fetch([*{*ids, *more}])) if ids else {}
+        return {name: found[name] for name in ids if name in found}
+
+    def read(self, searches: Sequence[Search], ids: Sequence[str], linked: Sequence[str]) -> Answers:
+        listings: list[Listing | None] = []
+
+        def ask(more: list[str]) -> Points:
+            listings[:], points = self._index.read(searches, [*ids, *more], linked)
+            return points
+
+        return Answers(listings, self._health.checked(ask))
 
     def vectors(self, ids: Sequence[str]) -> dict[str, tuple[str, list[float]]]:
         self._health.require_whole()
         return self._index.vectors(ids)
 
-    def search(self, searches: Sequence[Search]) -> list[list[tuple[str, float]]]:
+    def search(self, searches: Sequence[Search]) -> list[Listing]:
         """It needs no request to check it, since a bank's row is fetched before and what it finds after."""
         self._health.require_whole()
         return self._index.search(searches)
@@ -198,5 +210,5 @@ class CheckedIndex:
     def scroll(self, group: str, limit: int, after: str | None = None) -> tuple[list[str], str | None]:
         self._health.require_whole()
         page = self._index.scroll(group, limit, after)
-        self._health.fetch([])
+        self._health.checked(self._index.fetch)
         return page

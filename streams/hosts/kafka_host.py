@@ -1,7 +1,7 @@
 """The Kafka hosts: a stateless API node, a worker, and the single node that is both."""
 
 from contextlib import ExitStack, closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from uuid import uuid4
 
 from keepworth.schemas.errors import ConflictError, UnavailableError
@@ -12,10 +12,10 @@ from keepworth.streams.failures import log
 from keepworth.streams.hosts.embedded import open_edge
 from keepworth.streams.hosts.folder_check import checked_folder
 from keepworth.streams.hosts.host import Host
-from keepworth.streams.hosts.index_health import CheckedIndex, Condition
+from keepworth.streams.hosts.index_health import Condition
 from keepworth.streams.hosts.node import Node
 from keepworth.streams.hosts.shared_index import SharedIndex, SharedProgress, open_shared_index
-from keepworth.streams.index.base import Index
+from keepworth.streams.index.base import Index, RemoteIndex
 from keepworth.streams.index.stamp import require_index_stamp
 from keepworth.streams.journal.kafka import KafkaJournal
 from keepworth.streams.kafka.admin import Cluster
@@ -65,14 +65,17 @@ class KafkaHost(Host):
         problems = runner.problems if works else None
         self.progress: KafkaProgress
         if settings.qdrant:
-            shared = resources.enter_context(closing(SharedIndex(settings, journal, index, embedder)))
+            shared = SharedIndex(settings, journal, cast(RemoteIndex, index), embedder)
+            resources.callback(shared.close)
             shared.load_floors()
             self._shared, self._generation = shared, shared.heal() if works else self._generation
             self.progress = SharedProgress(journal, index, problems, self.topics, shared.health)
-            index = CheckedIndex(index, shared.health)
+            index = shared.checked
         else:
             self.progress = KafkaProgress(journal, index, problems, self.topics)
-        super().__init__(Node(settings, intake, journal, index, embedder, self.progress), runner, resources)
+        read = self._shared.checked.read if self._shared else None
+        node = Node(settings, intake, journal, index, embedder, self.progress, read)
+        super().__init__(node, runner, resources)
         resources.callback(runner.stop)
         if works:
             self._work()
@@ -120,6 +123,7 @@ class KafkaHost(Host):
             group = workers_group(settings)
             self.runner.every(WATCH_S, "index", lambda: self._fill(shared.heal(), partitions, fold))
             self.runner.every(WATCH_S, "floors", self.record_progress)
+            self.runner.every(UPKEEP_S, "clean-up", lambda: shared.clean_up(p.number for p in partitions))
         else:  # A group of one, with a new name, never waits for the session of a process that died.
             group = f"{settings.kafka_prefix}.node-{uuid4().hex[:12]}"
             intake.assign(self.topics.parts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.settings import Settings
 from keepworth.streams.index.bank_reader import BankReader
-from keepworth.streams.index.base import Index
+from keepworth.streams.index.base import Index, ReadTogether
 from keepworth.streams.index.progress import Progress
 from keepworth.streams.journal.base import Journal
 from keepworth.streams.models.embedder import Embedder
@@ -22,6 +22,7 @@ class Node:
     index: Index
     embedder: Embedder
     progress: Progress
+    read_together: ReadTogether | None = None  # For an index on a server.
 
     @property
     def unchecked_index(self) -> Index:

@@ -10,8 +10,8 @@ from keepworth.schemas.api.status import PartitionStatus, Problem
 from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.settings import FOLD_VERSION, Settings
 from keepworth.streams.failures import log
-from keepworth.streams.hosts.index_health import Condition, Floor, IndexHealth, witnesses_of
-from keepworth.streams.index.base import Index
+from keepworth.streams.hosts.index_health import CheckedIndex, Condition, Floor, IndexHealth, witnesses_of
+from keepworth.streams.index.base import Index, RemoteIndex
 from keepworth.streams.index.stamp import require_index_stamp
 from keepworth.streams.journal.kafka import KafkaJournal
 from keepworth.streams.kafka.config import Part
@@ -27,8 +27,11 @@ _decode_note = msgspec.json.Decoder(tuple[str, list[Floor]]).decode
 class SharedIndex:
     """The floors are a consumer group's offsets, so a process that starts after a rollback sees it too."""
 
-    def __init__(self, settings: Settings, journal: KafkaJournal, index: Index, embedder: Embedder) -> None:
+    def __init__(
+        self, settings: Settings, journal: KafkaJournal, index: RemoteIndex, embedder: Embedder
+    ) -> None:
         self.health = IndexHealth(index, journal.partitions)
+        self.checked = CheckedIndex(index, self.health)
         self._settings, self._journal, self._index, self._embedder = settings, journal, index, embedder
         self._parts = [Part(journal.topic, number) for number in range(journal.partitions)]
         self._offsets = GroupOffsets(journal.cluster, f"{settings.kafka_prefix}.index")
@@ -73,6 +76,11 @@ class SharedIndex:
             drop_server_index(self._settings)
             self._generation = self._stamp()
         return self._generation
+
+    def clean_up(self, partitions: Iterable[int]) -> None:
+        """It falls to the owner of the first partition."""
+        if 0 in partitions and self.health.condition is Condition.WHOLE:
+            self._index.clean_up(self._settings.kafka_compaction_s)
 
     def close(self) -> None:
         self._offsets.close()
@@ -119,7 +127,7 @@ class SharedProgress(KafkaProgress):
         self._health.note([status])
 
 
-def open_shared_index(settings: Settings, embedder: Embedder) -> Index:
+def open_shared_index(settings: Settings, embedder: Embedder) -> RemoteIndex:
     """It creates the collection if that is missing."""
     from keepworth.streams.index.qdrant_server import open_server_index
 

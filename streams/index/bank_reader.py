@@ -28,6 +28,14 @@ class BankReader:
         epoch, body = self._stats or (None, "")
         return decoder(BankOutcomeStats).decode(body) if epoch == self.row.epoch else None
 
+    @property
+    def lacks_rows(self) -> bool:
+        """True in a rehearsal that has asked for what is yet to be read."""
+        return False
+
+    def expect(self, table: Table[Any], names: Iterable[str]) -> None:
+        """These rows may be asked for, so a reader for which requests are costly gets them with others."""
+
     def point_id(self, table: Table[Any], name: str) -> str:
         return point_id(table.key(self.key, name))
 

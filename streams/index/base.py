@@ -1,6 +1,6 @@
 """The index: the read side. Qdrant Edge and a Qdrant server stand behind this protocol."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Dense = NDArray[np.float32]
+Listing = list[tuple[str, float]]
 
 
 class Sparse(Struct):
@@ -24,12 +25,20 @@ class Span(NamedTuple):
     first: float
     last: float
 
+    def holds(self, point: "Point") -> bool:
+        return any(self.first <= ordinal <= self.last for ordinal in point.ordinals)
+
 
 class AnyOf(Struct, kw_only=True):
     """A point meets this with an ordinal in one of the `spans`, or if there are none, one of the `tags`."""
 
     tags: Sequence[str] = ()
     spans: Sequence[Span] = ()
+
+    def holds(self, point: "Point") -> bool:
+        if self.spans:
+            return any(span.holds(point) for span in self.spans)
+        return any(tag in point.tags for tag in self.tags)
 
 
 class Point(Struct):
@@ -38,7 +47,7 @@ class Point(Struct):
     Points of one `group` are searched or listed together. `bank` and `epoch` are for erasure.
     Only searchable points have a `time`, vectors, and `embedded`, a hash of the text behind the vectors.
     They may have `tags` and `ordinals` for searches to filter by, and their group's name starts with their
-    bank and a dot.
+    bank and a dot. `links` are the ids of points that are often wanted with this one.
     """
 
     id: str
@@ -53,6 +62,7 @@ class Point(Struct):
     sparse: Sparse | None = None
     tags: Sequence[str] = ()
     ordinals: Sequence[float] = ()
+    links: Sequence[str] = ()
 
     def payload(self) -> dict[str, Any]:
         """The group is stored under the key `shelf`."""
@@ -72,6 +82,7 @@ class Search(Struct):
 
     The `groups` are one bank's. A point must meet all the `conditions`, and is left out if its `embedded`
     hash is in `without` or one of its ordinals in `without_span`. None of this changes a score.
+    `bodies` says that those of the results are worth reading along with them.
     """
 
     vector: Dense | Sparse
@@ -82,6 +93,28 @@ class Search(Struct):
     without: Sequence[str] = ()
     conditions: Sequence[AnyOf] = ()
     without_span: Span | None = None
+    bodies: bool = True
+
+    def admits(self, point: Point) -> bool:
+        time = point.time or 0.0
+        return (
+            point.group in self.groups
+            and (self.since is None or self.since <= time)
+            and (self.until is None or time <= self.until)
+            and point.embedded not in self.without
+            and all(condition.holds(point) for condition in self.conditions)
+            and not (self.without_span and self.without_span.holds(point))
+        )
+
+
+class Answers(NamedTuple):
+    """A listing for each search, or None if there was no room for it; and points as `fetch` gives them."""
+
+    listings: list[Listing | None]
+    points: dict[str, tuple[int, str]]
+
+
+ReadTogether = Callable[[Sequence[Search], Sequence[str], Sequence[str]], Answers]
 
 
 def bank_of_group(group: str) -> str:
@@ -99,13 +132,14 @@ class Index(Protocol):
     def upsert(self, points: Sequence[Point]) -> None:
         """Write each point unless the stored one has a higher version. Writes are visible on return."""
 
-    def delete(self, ids: Sequence[str]) -> None: ...
+    def delete(self, ids: Sequence[str], version: int | None = None) -> None:
+        """Given a version, it leaves the points that have a higher one."""
 
     def erase(self, bank: str, epoch: int) -> None:
         """Drop the bank's points from earlier epochs."""
 
     def scrub(self, banks: Collection[str]) -> None:
-        """Remove the bytes of these banks' dropped and overwritten points, as far as the back end can."""
+        """Remove the bytes of these banks' dropped and overwritten points; on a server, ask for that."""
 
     def sync(self) -> None:
         """Make every write so far survive a crash."""
@@ -116,10 +150,23 @@ class Index(Protocol):
     def vectors(self, ids: Sequence[str]) -> dict[str, tuple[str, list[float]]]:
         """The `embedded` hash and dense vector of each point that has them."""
 
-    def search(self, searches: Sequence[Search]) -> list[list[tuple[str, float]]]:
+    def search(self, searches: Sequence[Search]) -> list[Listing]:
         """For each search, ids and scores, best first."""
 
     def scroll(self, group: str, limit: int, after: str | None = None) -> tuple[list[str], str | None]:
         """A page of a group's bodies, and the `after` of the next page if there is one."""
 
     def close(self) -> None: ...
+
+
+class RemoteIndex(Index, Protocol):
+    """One that many processes share. A point deleted with a version refuses lower ones for a week."""
+
+    def read(self, searches: Sequence[Search], ids: Sequence[str], linked: Sequence[str]) -> Answers:
+        """In one request: the points with these `ids`, and at least the first search.
+
+        It may add the points that the searches list, and those whose `links` name any of `linked`.
+        """
+
+    def clean_up(self, every_s: float) -> None:
+        """For one process to call every few seconds. It does what `scrub` asked for, at most that often."""

@@ -101,9 +101,10 @@ class EdgeIndex:
             if withdrawn:
                 self._shards.delete(withdrawn)
 
-    def delete(self, ids: Sequence[str]) -> None:
+    def delete(self, ids: Sequence[str], version: int | None = None) -> None:
         with self._writing:
-            self._remove(self._stored(ids))
+            stored = self._stored(ids).items()
+            self._remove({name: old for name, old in stored if version is None or old.version <= version})
 
     def erase(self, bank: str, epoch: int) -> None:
         listed = self._listed(_BY_BANK + _hashed(bank))

@@ -10,7 +10,7 @@ from keepworth.processors.text import keywords
 from keepworth.processors.text.inserted import as_said
 from keepworth.processors.text.passages import is_long, passages
 from keepworth.schemas.stored.rows import BankRow, Memory, TurnRow
-from keepworth.schemas.stored.tables import BANKS, DAYS, TABLES, TOTALS, R, Table, bank_of
+from keepworth.schemas.stored.tables import BANKS, DAYS, TABLES, TOTALS, TURNS, R, Table, bank_of
 from keepworth.streams.index import filter_terms, layout
 from keepworth.streams.index.base import Index, Point, Sparse, text_hash
 from keepworth.streams.index.core_tag import core_tags
@@ -66,6 +66,8 @@ def current_points(
         group = layout.group_of(table, row, owner, bank)
         point = Point(name, group, version, _encode(row).decode(), owner.hex(), bank.epoch)
         points.append(point)
+        if isinstance(row, TurnRow):
+            point.links = [layout.point_id(TURNS.key(owner, n)) for n in (row.previous, row.next) if n]
         if _searchable(row):
             weights = keywords.document_terms(row.text)
             point.time, point.sparse = row.time.timestamp(), Sparse(list(weights), list(weights.values()))

@@ -1,21 +1,27 @@
 """The shared index, on a Qdrant server. Per-bank IDF needs Qdrant 1.19 or later."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
 
+import msgspec
 from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from keepworth.schemas.errors import InvalidError, UnavailableError
 from keepworth.schemas.settings.kafka import KafkaSettings
-from keepworth.streams.index.base import AnyOf, Point, Search, Span, Sparse
+from keepworth.streams.index.base import Answers, Listing, Point, Search
+from keepworth.streams.index.layout import point_id
+from keepworth.streams.index.server import queries
+from keepworth.streams.index.server.queries import DENSE, SPARSE, STORED, any_of, within
+from keepworth.streams.index.server.rewrite import Rewrite
 
 T = TypeVar("T")
-DENSE, SPARSE = "dense", "terms"
 MIN_VERSION = (1, 19)
 # The server refuses a request over 32 MB. This leaves room for wide characters, escapes and vectors.
 REQUEST_CHARS = 2_000_000
@@ -26,6 +32,7 @@ _FIELDS: dict[str, Any] = {
     "shelf": models.KeywordIndexParams(type=_KEYWORD, is_tenant=True),
     "bank": models.KeywordIndexParams(type=_KEYWORD),
     "embedded": models.KeywordIndexParams(type=_KEYWORD, on_disk=True),
+    "links": models.KeywordIndexParams(type=_KEYWORD, on_disk=True),
     "epoch": models.IntegerIndexParams(type=_INTEGER, lookup=False, range=True),
     "version": models.IntegerIndexParams(type=_INTEGER, lookup=False, range=True),
     "time": models.FloatIndexParams(type=models.FloatIndexType.FLOAT),
@@ -38,6 +45,9 @@ _ORDERING = models.WriteOrdering.MEDIUM
 # group, but only above a size, in KB, that none reaches. So none is built, and every search is a scan.
 _NO_GRAPH = models.HnswConfigDiff(m=0, payload_m=16, full_scan_threshold=2_000_000_000)
 _UNLIMITED = 1 << 30
+_TOMBSTONES, _TOMBSTONE_S = "tombstones", 7 * 86_400
+_SCRUB, _REWRITTEN, _PADDING = map(point_id, (b"scrub", b"rewritten", b"padding"))
+_SLOW_REWRITE_S = 3_600
 
 
 class _Limits(NamedTuple):
@@ -48,12 +58,21 @@ class _Limits(NamedTuple):
     points: int = _UNLIMITED
 
 
+class _Rewritten(NamedTuple):
+    """The latest scrub that a rewrite of the files covers, and when that rewrite began."""
+
+    scrub: str = ""
+    began: float = 0.0
+
+
 class ServerIndex:
     """One collection holds every bank. Searches are exact, as on Edge, so no HNSW graph is built."""
 
     def __init__(self, client: QdrantClient, collection: str) -> None:
         self._client, self._collection = client, collection
         self._limits = _Limits()
+        self._rewriting: tuple[Rewrite, _Rewritten] | None = None
+        self._swept_at = 0.0
 
     def create(self, dimensions: int) -> None:
         """Make whatever is missing. Any number of nodes may do this at once."""
@@ -88,7 +107,7 @@ class ServerIndex:
     def upsert(self, points: Sequence[Point]) -> None:
         def write() -> None:
             for run in _requests(points, self._limits.points):
-                not_newer = models.Filter(must=[_within("version", lte=run[0].version)])
+                not_newer = models.Filter(must=[within("version", lte=run[0].version)])
                 structs = [_to_qdrant(point) for point in run]
                 _require_applied(
                     self._client.upsert(
@@ -98,23 +117,43 @@ class ServerIndex:
 
         self._within_limits(write)
 
-    def delete(self, ids: Sequence[str]) -> None:
-        if ids:
-            self._delete(models.PointIdsList(points=[*ids]))
+    def delete(self, ids: Sequence[str], version: int | None = None) -> None:
+        """A tombstone keeps the version, or a stale worker could write the point again."""
+        if version is not None:
+            self.upsert([Point(name, _TOMBSTONES, version, "", time=time.time()) for name in ids])
+        elif ids:
+            self._delete(models.HasIdCondition(has_id=[*ids]))
 
     def erase(self, bank: str, epoch: int) -> None:
-        owner = models.FieldCondition(key="bank", match=models.MatchValue(value=bank))
-        self._delete(models.FilterSelector(filter=models.Filter(must=[owner, _within("epoch", lt=epoch)])))
+        self._delete(any_of("bank", [bank]), within("epoch", lt=epoch))
 
     def scrub(self, banks: Collection[str]) -> None:
-        """A server cannot be made to: the bytes stay in its log and pages, and receipts say so."""
+        """The request is kept in the index, so it outlives this worker."""
+        self._note(_SCRUB, uuid4().hex)
+
+    def clean_up(self, every_s: float) -> None:
+        if (now := time.time()) - self._swept_at >= every_s:
+            self._delete(any_of("shelf", [_TOMBSTONES]), within("time", lt=now - _TOMBSTONE_S))
+            self._swept_at = now
+        with _reported():
+            self._rewriting = self._rewriting or self._rewrite_if_due(every_s)
+            if self._rewriting is None:
+                return
+            rewrite, covered = self._rewriting
+            if rewrite.advance():
+                self._note(_REWRITTEN, msgspec.json.encode(covered).decode())
+                self._rewriting = None
+            elif now - covered.began > _SLOW_REWRITE_S:
+                raise UnavailableError(
+                    "The Qdrant server has not rewritten its files in an hour, so they still hold deleted "
+                    "text; see that its optimizers run."
+                )
 
     def sync(self) -> None:
         """Each write has waited for the server's write-ahead log already."""
 
     def fetch(self, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
-        records = self._retrieve(ids, ["epoch", "body"], False)
-        return {str(record.id): (record.payload["epoch"], record.payload["body"]) for record in records}
+        return _stored(self._retrieve(ids, STORED, False))
 
     def vectors(self, ids: Sequence[str]) -> dict[str, tuple[str, list[float]]]:
         return {
@@ -123,11 +162,14 @@ class ServerIndex:
             if record.payload and record.payload.get("embedded")
         }
 
-    def search(self, searches: Sequence[Search]) -> list[list[tuple[str, float]]]:
+    def search(self, searches: Sequence[Search]) -> list[Listing]:
         return self._within_limits(lambda: self._search(searches))
 
+    def read(self, searches: Sequence[Search], ids: Sequence[str], linked: Sequence[str]) -> Answers:
+        return self._within_limits(lambda: self._read(searches, ids, linked))
+
     def scroll(self, group: str, limit: int, after: str | None = None) -> tuple[list[str], str | None]:
-        where = models.Filter(must=[_any_of("shelf", [group])])
+        where = models.Filter(must=[any_of("shelf", [group])])
         records, following = self._within_limits(
             lambda: self._client.scroll(
                 self._collection, where, min(limit, self._limits.results), offset=after, with_payload=["body"]
@@ -162,14 +204,14 @@ class ServerIndex:
                     raise
             return ask()
 
-    def _search(self, searches: Sequence[Search]) -> list[list[tuple[str, float]]]:
+    def _search(self, searches: Sequence[Search]) -> list[Listing]:
         """A search for more results than one answer may hold goes on for as long as its pages are full."""
         per_batch, page, _ = self._limits
         found: list[dict[str, float]] = [{} for _ in searches]
         waiting = [(number, 0) for number in range(len(searches))]
         while waiting:
             batch, waiting = waiting[:per_batch], waiting[per_batch:]
-            asked = [_request(searches[n], at, min(page, searches[n].limit - at)) for n, at in batch]
+            asked = [queries.page_of(searches[n], at, page) for n, at in batch]
             answers = self._client.query_batch_points(self._collection, asked)
             for (number, offset), answer in zip(batch, answers, strict=True):
                 found[number] |= {str(point.id): point.score for point in answer.points}
@@ -177,7 +219,42 @@ class ServerIndex:
                     waiting.append((number, offset + page))
         return [list(scores.items()) for scores in found]
 
-    def _delete(self, doomed: models.PointsSelector) -> None:
+    def _read(self, searches: Sequence[Search], ids: Sequence[str], linked: Sequence[str]) -> Answers:
+        """Only an answer that fills its page takes another request."""
+        per_batch, page, _ = self._limits
+        sets = [[search] for search in searches]
+        if len(sets) >= per_batch:
+            sets = queries.sharing_a_vector(searches, page)
+        sets, most = sets[: max(1, per_batch - 1)], min(page, len(ids) + 2 * len(linked) + 1)
+        asked = [*(queries.query_of(each, page) for each in sets), queries.by_id(ids, linked, most)]
+        answers = [
+            each.points for each in self._client.query_batch_points(self._collection, asked[:per_batch])
+        ]
+        points = _stored(point for answer in answers for point in answer)
+        if len(answers) < len(asked) or len(answers[-1]) == most:
+            points |= self.fetch(ids)
+        listings: dict[int, Listing] = {}
+        for together, answer in zip(sets, answers, strict=False):
+            for search in together:
+                listed = queries.listing_of(search, answer, united=len(together) > 1)
+                listings[id(search)] = (
+                    self._search([search])[0] if len(listed) == page < search.limit else listed
+                )
+        return Answers([listings.get(id(search)) for search in searches], points)
+
+    def _note(self, name: str, body: str) -> None:
+        self.upsert([Point(name, "notes", 0, body)])
+
+    def _rewrite_if_due(self, every_s: float) -> tuple[Rewrite, _Rewritten] | None:
+        notes = {name: body for name, (_, body) in self.fetch([_SCRUB, _REWRITTEN]).items()}
+        last, now = msgspec.json.decode(notes.get(_REWRITTEN, "[]"), type=_Rewritten), time.time()
+        if notes.get(_SCRUB, last.scrub) == last.scrub or 0 <= now - last.began < every_s:
+            return None
+        rewrite = Rewrite(self._client, self._collection, lambda text: self._note(_PADDING, text))
+        return rewrite, _Rewritten(notes[_SCRUB], now)
+
+    def _delete(self, *conditions: Any) -> None:
+        doomed = models.FilterSelector(filter=models.Filter(must=[*conditions]))
         with _reported():
             _require_applied(self._client.delete(self._collection, doomed, ordering=_ORDERING))
 
@@ -247,6 +324,14 @@ def _reported() -> Iterator[None]:
         raise UnavailableError("The Qdrant server at KEEPWORTH_QDRANT is busy or out of reach.") from error
 
 
+def _stored(records: Iterable[Any]) -> dict[str, tuple[int, str]]:
+    return {
+        str(record.id): (payload["epoch"], payload["body"])
+        for record in records
+        if (payload := record.payload) and payload["shelf"] != _TOMBSTONES
+    }
+
+
 def _require_applied(result: models.UpdateResult) -> None:
     """A busy server answers 200 and `wait_timeout` for a write that reads do not show yet."""
     if result.status != models.UpdateStatus.COMPLETED:
@@ -258,7 +343,7 @@ def _requests(points: Sequence[Point], most: int) -> Iterator[list[Point]]:
     run: list[Point] = []
     chars = 0
     for point in points:
-        size = len(point.body) + _TERM_CHARS * (len(point.tags) + len(point.ordinals))
+        size = len(point.body) + _TERM_CHARS * (len(point.tags) + len(point.ordinals) + 2 * len(point.links))
         if run and (point.version != run[0].version or len(run) >= most or chars + size > REQUEST_CHARS):
             yield run
             run, chars = [], 0
@@ -274,41 +359,5 @@ def _to_qdrant(point: Point) -> models.PointStruct:
         vectors[DENSE] = point.dense
     if point.sparse is not None:
         vectors[SPARSE] = models.SparseVector(indices=point.sparse.indices, values=point.sparse.values)
-    return models.PointStruct(id=point.id, vector=vectors, payload=point.payload())
-
-
-def _any_of(field: str, values: Sequence[str]) -> models.FieldCondition:
-    return models.FieldCondition(key=field, match=models.MatchAny(any=list(values)))
-
-
-def _within(field: str, **bounds: float | None) -> models.FieldCondition:
-    return models.FieldCondition(key=field, range=models.Range(**bounds))
-
-
-def _in_span(span: Span) -> models.FieldCondition:
-    return _within("ordinals", gte=span.first, lte=span.last)
-
-
-def _condition(wanted: AnyOf) -> models.Filter | models.FieldCondition:
-    return (
-        models.Filter(should=[*map(_in_span, wanted.spans)]) if wanted.spans else _any_of("tags", wanted.tags)
-    )
-
-
-def _request(search: Search, offset: int, limit: int) -> models.QueryRequest:
-    conditions: list[Any] = [_any_of("shelf", search.groups), *map(_condition, search.conditions)]
-    if search.since is not None or search.until is not None:
-        conditions.append(_within("time", gte=search.since, lte=search.until))
-    if isinstance(search.vector, Sparse):
-        query: Any = models.SparseVector(indices=search.vector.indices, values=search.vector.values)
-        corpus = models.IdfCorpusParams(corpus=models.Filter(must=conditions[:1]))
-        using, params = SPARSE, models.SearchParams(idf=corpus)
-    else:
-        query, using, params = search.vector.tolist(), DENSE, None
-    unwanted: list[Any] = [_any_of("embedded", search.without)] if search.without else []
-    if search.without_span:
-        unwanted.append(_in_span(search.without_span))
-    where = models.Filter(must=conditions, must_not=unwanted or None)
-    return models.QueryRequest(
-        query=query, using=using, filter=where, params=params, offset=offset, limit=limit
-    )
+    links = {"links": [*point.links]} if point.links else {}
+    return models.PointStruct(id=point.id, vector=vectors, payload=point.payload() | links)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from heapq import merge
 from itertools import islice
 
@@ -13,17 +13,17 @@ from keepworth.processors.governance.effects import groups_of
 from keepworth.processors.governance.ranking import gets_no_memory
 from keepworth.processors.recall.core import MAX_PINNED, MAX_UNPINNED
 from keepworth.processors.recall.excerpts import share_budget
-from keepworth.processors.recall.query import read_query
 from keepworth.schemas.api.ranking import Ranking, Suppressed
 from keepworth.schemas.api.recall import Hit
 from keepworth.schemas.events import Retrieval, Retrieved, Served
 from keepworth.schemas.settings.governance import GovernanceSettings
 from keepworth.schemas.stored.evidence import NO_MEMORY
 from keepworth.streams.index.bank_reader import BankReader
-from keepworth.streams.index.base import Dense
+from keepworth.streams.index.base import Dense, ReadTogether
 from keepworth.streams.models.embedder import Embedder
 from keepworth.streams.recall.core import find_core
 from keepworth.streams.recall.pipeline import RecallRequest, memory_hit, recall
+from keepworth.streams.recall.read_ahead import in_few_requests
 
 
 class Found(Struct):
@@ -58,6 +58,26 @@ class Found(Struct):
         )
 
 
+def recall_remotely(
+    read: ReadTogether,
+    tenant: str,
+    banks: Sequence[str],
+    embedder: Embedder,
+    reranker: str | None,
+    settings: GovernanceSettings,
+    wanted: RecallRequest,
+) -> Found:
+    """As `recall_banks`, for an index on a server. The first of the `banks` is the one that asks."""
+    embed = _embedding_once(embedder)
+
+    def run(model: str | None, readers: list[BankReader]) -> Found:
+        return recall_banks(readers[0], readers[1:], embedder, model, settings, wanted, embed)
+
+    return in_few_requests(
+        read, tenant, banks, partial(run, None), partial(run, reranker) if reranker else None
+    )
+
+
 def recall_banks(
     own: BankReader,
     others: Sequence[BankReader],
@@ -65,9 +85,10 @@ def recall_banks(
     reranker: str | None,
     settings: GovernanceSettings,
     wanted: RecallRequest,
+    embed: Callable[[str], Dense] | None = None,
 ) -> Found:
     """Each bank ranks by its own evidence. Relevance means the same in all, so their scores can be merged."""
-    embed = cache(lambda text: embedder.embed([text])[0])
+    embed = embed or _embedding_once(embedder)
     if wanted.task is not None and gets_no_memory(own.key, wanted.task, settings):
         return _with_core(Found([], Ranking([], arm=NO_MEMORY)), own, others, wanted, embed)
     hits, ranking = recall(own, embedder, reranker, settings, wanted, embed)
@@ -80,6 +101,10 @@ def recall_banks(
     return _with_core(found, own, others, wanted, embed)
 
 
+def _embedding_once(embedder: Embedder) -> Callable[[str], Dense]:
+    return cache(lambda text: embedder.embed([text])[0])
+
+
 def _with_core(
     found: Found,
     own: BankReader,
@@ -89,9 +114,7 @@ def _with_core(
 ) -> Found:
     """Adds the bank's core and what is pinned in the others, and fits all to the budget."""
     withheld = {each.id for each in found.suppressed if each.reason == "withheld"}
-    now = datetime.now(UTC)
-    query = read_query(wanted.query, own.row.speakers, min(wanted.as_of or now, now))
-    searches = [(own, embed(query.text) if own.row.memories else None, wanted.filters)]
+    searches = [(own, embed(wanted.query_for(own).text) if own.row.memories else None, wanted.filters)]
     searches += [(reader, None, wanted.filters.for_shared_bank()) for reader in others]
     core = [
         memory_hit(memory, reader.row.name)

@@ -31,6 +31,7 @@ def find_core(
     pins = [reader.point_id(MEMORIES, name) for name in reversed(reader.row.pinned)]
     if not (listed or pins):
         return []
+    reader.expect(EVIDENCE, reader.row.pinned)
     stored = reader.at(MEMORIES, [*pins, *listed])
     evidence = reader.named(EVIDENCE, [memory.id for memory in stored.values()])
 

@@ -6,7 +6,7 @@ from math import exp, log
 
 from keepworth.processors.recall.candidates import Filters, ScoredRow
 from keepworth.schemas.stored.rows import CURRENT, CaseRow, Memory
-from keepworth.schemas.stored.tables import MEMORIES, TURNS
+from keepworth.schemas.stored.tables import EVIDENCE, MEMORIES, TURNS
 from keepworth.streams.index import filter_terms, layout
 from keepworth.streams.index.bank_reader import BankReader
 from keepworth.streams.index.base import Dense, Search
@@ -40,6 +40,7 @@ def find_lessons(
         if (key := rows.get(point)) and key.case and key.case.lesson:
             keys[key.case.lesson].append((key.id, key.case, calibration.rescale(cosine)))
     found = []
+    reader.expect(EVIDENCE, keys)
     for name, stored in reader.named(MEMORIES, keys).items():
         lesson = stored.as_of(as_of) if as_of else stored
         own = any(case.source == asking for _, case, _ in keys[name])

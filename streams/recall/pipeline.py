@@ -4,13 +4,13 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from keepworth.processors.lessons.succession import WATCHED_KEYS
 from keepworth.processors.recall.candidates import Filters, ScoredRow, best_of_each, candidates, newer_first
 from keepworth.processors.recall.excerpts import excerpt
 from keepworth.processors.recall.floor import above_floor
-from keepworth.processors.recall.query import read_query
+from keepworth.processors.recall.query import Query, read_query
 from keepworth.processors.recall.scoring import SearchResults, relevance
 from keepworth.schemas.api.ranking import Ranked, Ranking
 from keepworth.schemas.api.recall import Hit
@@ -44,6 +44,10 @@ class RecallRequest(Struct, kw_only=True):
     as_of: datetime | None = None
     max_tokens: int | None = None
     min_relevance: float | None = None
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def query_for(self, reader: BankReader) -> Query:
+        return read_query(self.query, reader.row.speakers, min(self.as_of or self.now, self.now))
 
 
 def recall(
@@ -55,8 +59,7 @@ def recall(
     embed: Callable[[str], Dense],
 ) -> tuple[list[Hit], Ranking]:
     """The hits, and governance's account of them. It looks deeper while filters leave fewer than `k`."""
-    now = datetime.now(UTC)
-    query = read_query(wanted.query, reader.row.speakers, min(wanted.as_of or now, now))
+    query = wanted.query_for(reader)
     if not (query.text and reader.row.name):
         return [], _with_evidence(reader, [], wanted, settings)
     vector, calibration = embed(query.text), calibration_of(embedder)
@@ -65,7 +68,7 @@ def recall(
     )
     seeds = first_seeds(query, wanted.k)
     while True:
-        searcher = Searcher(reader, wanted.filters, wanted.as_of, seeds)
+        searcher = Searcher(reader, wanted.filters, wanted.as_of, seeds, wanted.now)
         results = searcher.find(query, vector, calibration)
         found = candidates(results, wanted.filters)
         if reranker and found:
@@ -80,7 +83,7 @@ def recall(
         filled = len(ranking.ranked) + len(ranking.withheld) >= wanted.k
         # Deeper rows are weaker still, so they are not worth a search once the floor has been reached.
         floor_reached = len(found) >= wanted.k and len(relevant) < len(found)
-        if filled or floor_reached or searcher.exhausted or seeds >= MAX_SEEDS:
+        if filled or floor_reached or searcher.exhausted or reader.lacks_rows or seeds >= MAX_SEEDS:
             break
         seeds = min(8 * seeds, MAX_SEEDS)
     by_id, ranked = {each.row.id: each for each in relevant}, {item.id: item for item in ranking.ranked}

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from heapq import nlargest
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from keepworth.processors.recall.candidates import Filters
 from keepworth.processors.recall.dates import HALF_LIFE
@@ -13,13 +15,11 @@ from keepworth.processors.recall.main_points import main_points
 from keepworth.processors.recall.query import Query
 from keepworth.processors.recall.scoring import Row, Scale, SearchMatch, SearchResults
 from keepworth.schemas.stored.rows import CURRENT, Memory, TurnRow
-from keepworth.schemas.stored.tables import MEMORIES, TURNS
+from keepworth.schemas.stored.tables import EVIDENCE, MEMORIES, TURNS, Table
 from keepworth.streams.index import filter_terms, layout
 from keepworth.streams.index.bank_reader import BankReader
-from keepworth.streams.index.base import Dense, Search, Span, Sparse, text_hash
+from keepworth.streams.index.base import Dense, Listing, Search, Span, Sparse, text_hash
 from keepworth.streams.recall.calibration import EmbedderCalibration
-
-Listing = list[tuple[str, float]]
 
 _SEEDS = 28
 _TERM_SETS = 5
@@ -45,7 +45,14 @@ class Searcher:
     `exhausted` says that more seeds would find nothing new.
     """
 
-    def __init__(self, reader: BankReader, filters: Filters, as_of: datetime | None, seeds: int) -> None:
+    def __init__(
+        self,
+        reader: BankReader,
+        filters: Filters,
+        as_of: datetime | None,
+        seeds: int,
+        now: datetime | None = None,
+    ) -> None:
         self.exhausted = True
         self._reader, self._filters, self._as_of, self._seeds = reader, filters, as_of, seeds
         self._groups = layout.search_groups(reader.key, reader.row.epoch)
@@ -53,9 +60,9 @@ class Searcher:
         self._rows: dict[str, Row] = {}
         self._points: dict[str, str] = {}
         self._fetched: set[str] = set()
-        self._repeated: list[str] = []
+        self._repeated: tuple[str, ...] = ()
         self._conditions = filter_terms.conditions_of(filters.where or {})
-        self._moment = as_of or datetime.now(UTC)
+        self._moment = as_of or now or datetime.now(UTC)
         self._ended: list[str] = []
         self._expired: set[str] = set()
         self._without_span: Span | None = None
@@ -70,6 +77,8 @@ class Searcher:
         if query.asks_profile:
             seeds += self._fetch(self._main_points(query, vector))
         self._surround(seeds)
+        if self._reader.lacks_rows and self._reader.outcome_stats:
+            self._reader.expect(EVIDENCE, self._points)
         matches = {name: self._matches[at] for name, at in self._points.items() if at in self._matches}
         return SearchResults(query, scale, self._rows, matches, self._expired)
 
@@ -78,7 +87,7 @@ class Searcher:
         copies = Counter(row.text for row in seeds)
         if self.exhausted or 2 * len(copies) > len(seeds):
             return False
-        self._repeated += [text_hash(text) for text, count in copies.items() if count > 1]
+        self._repeated += tuple(text_hash(text) for text, count in copies.items() if count > 1)
         return bool(copies)
 
     def _skip_ended(self) -> bool:
@@ -160,7 +169,7 @@ class Searcher:
         if len(terms) > 1 and (self._reader.row.turns or query.keywords_only):
             sets = range(min(len(terms), _TERM_SETS))
             most = limit if query.keywords_only else _fewer(limit)
-            searches += [search(terms[at::_TERM_SETS], most) for at in sets]
+            searches += [replace(search(terms[at::_TERM_SETS], most), bodies=False) for at in sets]
         return searches
 
     def _within(
@@ -237,31 +246,28 @@ class Searcher:
         ]
         strong = [row for row in seeds[: self._seeds // 2] if isinstance(row, TurnRow)]
         beside = [name for turn in strong for name in (turn.previous, turn.next)]
-        fresh = seeds + self._fetch(self._turn_points([*said, *beside]))
+        fresh = seeds + self._fetch(self._points_of([*said, *beside]))
         replies = [self._rows.get(turn.next or "") for turn in strong[: self._seeds // 4]]
-        wanted = self._turn_points(reply.next for reply in replies if isinstance(reply, TurnRow))
+        wanted = self._points_of(reply.next for reply in replies if isinstance(reply, TurnRow))
         for _ in range(_MAX_HOPS):
             for row in fresh:
                 wanted += self._needed_by(row)
             fresh, wanted = self._fetch(wanted), []
         for turn in self._rows.values():
             if isinstance(turn, TurnRow):  # A neighbour lends its scores without being fetched.
-                self._turn_points([turn.previous, turn.next])
+                self._points_of([turn.previous, turn.next])
 
     def _needed_by(self, row: Row) -> list[str]:
         if isinstance(row, Memory):
-            names = [row.replaced_by] if row.replaced_by else []
-            return [self._reader.point_id(MEMORIES, name) for name in names]
-        asked = self._turn_points([row.previous] if row.role == "assistant" else [])
-        return asked + [
-            self._reader.point_id(MEMORIES, name) for name in row.memories if name not in self._rows
-        ]
+            return self._points_of([row.replaced_by], MEMORIES)
+        asked = [row.previous] if row.role == "assistant" else []
+        return self._points_of(asked) + self._points_of(row.memories, MEMORIES)
 
-    def _turn_points(self, names: Iterable[str | None]) -> list[str]:
+    def _points_of(self, names: Iterable[str | None], table: Table[Any] = TURNS) -> list[str]:
         points = []
         for name in filter(None, names):
             if name not in self._points:
-                self._points[name] = self._reader.point_id(TURNS, name)
+                self._points[name] = self._reader.point_id(table, name)
             points.append(self._points[name])
         return points
 

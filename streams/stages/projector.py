@@ -41,11 +41,12 @@ class _Projector:
     def _project(self, partition: Partition, keys: Sequence[bytes]) -> bool:
         """False if a long turn is only partly embedded so far."""
         with self._writing:
+            version = partition.head.position  # Before the rows are read, like that of the points.
             points, gone, complete = current_points(partition, keys, self._index, self._embedder)
             if points:
                 self._index.upsert(points)
             if gone:
-                self._index.delete(gone)
+                self._index.delete(gone, version)
         return complete
 
 

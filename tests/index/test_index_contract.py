@@ -1,6 +1,5 @@
 """What every index must do. KEEPWORTH_TEST_QDRANT names a server to run it on, in place of local mode."""
 
-import os
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from math import log
@@ -10,16 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from qdrant_client import QdrantClient
 
-from keepworth.schemas.settings import load_settings
 from keepworth.schemas.stored.rows import Memory
 from keepworth.schemas.where import matches
 from keepworth.streams.index import filter_terms
-from keepworth.streams.index.base import Point, Search, Sparse
+from keepworth.streams.index.base import AnyOf, Point, Search, Sparse
 from keepworth.streams.index.embedded import EdgeIndex
 from keepworth.streams.index.layout import point_id
-from keepworth.streams.index.qdrant_server import ServerIndex, drop_server_index, open_server_index
+from keepworth.streams.index.qdrant_server import _Limits
+from tests.support.indexes import open_index
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect", "ignore:Local mode performs")
 EAST, NORTH = [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]
@@ -31,14 +29,8 @@ def index(request, tmp_path):
     if request.param == "edge":
         EdgeIndex.create(tmp_path / "index", 3)
         opened = EdgeIndex(tmp_path / "index")
-    elif url := os.environ.get("KEEPWORTH_TEST_QDRANT"):
-        key = os.environ.get("KEEPWORTH_TEST_QDRANT_API_KEY")
-        server = load_settings(qdrant=url, qdrant_api_key=key, qdrant_collection=f"test-{uuid4().hex}")
-        request.addfinalizer(lambda: drop_server_index(server))
-        opened = open_server_index(server, 3)
     else:
-        opened = ServerIndex(QdrantClient(":memory:"), "test")
-        opened.create(3)
+        opened = open_index(3)
     with closing(opened):
         yield opened
 
@@ -101,6 +93,46 @@ def test_a_stale_writer_changes_neither_body_nor_vectors(index):
     index.upsert([passage("one", EAST, version=4, body="old"), row("two", version=4)])
     assert listed(index) == ["new", "two"]
     assert index.vectors([id_of("one")])[id_of("one")][1] == pytest.approx(NORTH)
+
+
+def test_a_stale_deletion_leaves_a_later_point(index):
+    index.upsert([passage("later", version=5), passage("same", version=4), row("earlier", version=3)])
+    index.delete([id_of("later"), id_of("same"), id_of("earlier")], 4)
+    assert listed(index) == list(find(index)) == list(find(index, Sparse([1], [1.0]))) == ["later"]
+    assert index.fetch([id_of("same"), id_of("earlier")]) == index.vectors([id_of("same")]) == {}
+
+
+def test_a_stale_writer_cannot_bring_a_deleted_point_back_to_a_server():
+    with closing(open_index(3)) as index:
+        index.delete([id_of("one"), id_of("two")], 4)
+        index.clean_up(60)
+        index.upsert([passage("one", version=3), passage("two", version=4)])
+        assert listed(index) == list(find(index)) == ["two"]
+
+
+@pytest.mark.parametrize("limits", [_Limits(), _Limits(5, 1_000), _Limits(2, 7), _Limits(1, 2)])
+def test_reading_together_gives_what_separate_requests_do(limits):
+    start, vector = 1_800_000_000.000001, np.array(EAST, np.float32)
+    points = [
+        passage(n, [1.0, n / 7, 0.0], {1: n + 1.0}, group="ab"[n % 2], time=start + n, tags=[f"t{n % 3}"])
+        for n in range(12)
+    ]
+    searches = [Search(vector, ["a"], 2), Search(vector, ["b"], 3), Search(Sparse([1], [1.0]), ["a", "b"], 3)]
+    searches += [Search(vector, ["a", "b"], 9, start + 3, start + 8), Search(vector, ["c"], 2)]
+    searches += [Search(vector, ["a", "b"], 2, without=["hash-2"], conditions=[AnyOf(tags=["t2"])])]
+    with closing(open_index(3)) as index:
+        index.upsert([*points, row("asked"), row("beside", links=[id_of("asked")]), row("deleted")])
+        index.delete([id_of("deleted")], 1)
+        expected, index._limits = index.search(searches), limits
+        ids = [id_of("asked"), id_of("absent"), id_of("deleted")]
+        for at, wanted in enumerate(expected):
+            listings, found = index.read(searches[at:], ids, ids)
+            assert list(dict(listings[0])) == list(dict(wanted))
+            assert found.keys() & ids == {id_of("asked")} and found == index.fetch(list(found))
+        if limits.results >= 1_000:
+            listings, found = index.read(searches, ids, ids)
+            assert list(map(dict, listings)) == [pytest.approx(dict(each)) for each in expected]
+            assert found.keys() >= {id_of("beside"), *(point for each in expected for point, _ in each)}
 
 
 def test_versions_as_large_as_a_stamps_are_told_apart(index):

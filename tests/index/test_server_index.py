@@ -78,7 +78,7 @@ def test_a_node_that_loses_the_race_to_create_still_adds_the_missing_field_index
     ]
     qdrant_server.open_server_index(qdrant.settings, 3).close()
     fields = {r.body["field_name"]: r.body["field_schema"] for r in qdrant.requests if "/index" in r.path}
-    assert fields.keys() == {"shelf", "bank", "embedded", "epoch", "version", "tags", "ordinals"}
+    assert fields.keys() == {"shelf", "bank", "embedded", "links", "epoch", "version", "tags", "ordinals"}
     assert fields["shelf"] == {"type": "keyword", "is_tenant": True}
     assert {request.key for request in qdrant.requests} == {"k-1"}
 

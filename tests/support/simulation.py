@@ -57,7 +57,7 @@ class VolatileIndex:
     def upsert(self, points):
         self.points |= {p.id: p for p in points if self.points.get(p.id, p).version <= p.version}
 
-    def delete(self, ids):
+    def delete(self, ids, version=None):
         self.points = {name: p for name, p in self.points.items() if name not in ids}
 
     def erase(self, bank, epoch):

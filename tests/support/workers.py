@@ -21,12 +21,13 @@ from uuid import uuid4
 import httpx
 
 from keepworth.schemas.errors import UnavailableError
+from keepworth.streams.index.base import Answers
+from tests.support import qdrant
 from tests.support.kafka import as_environment, eventually
 
 ROOT = Path(__file__).parents[2]
 MODULE = [sys.executable, "-m", "tests.support.workers"]
 ADAPTER = "keepworth.streams.index.qdrant_server"
-SERVER = os.environ.get("KEEPWORTH_TEST_QDRANT")
 
 
 class _Manager(BaseManager):
@@ -55,6 +56,14 @@ class _Held:
             if not self._folder.exists():
                 EdgeIndex.create(self._folder, dimensions)
             self._index = EdgeIndex(self._folder)
+
+    def read(self, searches, ids, linked):
+        if self._index is None:
+            raise UnavailableError("The Qdrant server has no such collection.")
+        return Answers(self._index.search(searches), self._index.fetch(ids))
+
+    def clean_up(self, every_s):
+        """Edge has scrubbed already."""
 
     def drop(self):
         self._shut()
@@ -103,7 +112,7 @@ STAND_IN = SimpleNamespace(open_server_index=_open, drop_server_index=lambda set
 
 
 def use_stand_in():
-    if not SERVER:
+    if not qdrant.NAMED:
         sys.modules[ADAPTER] = STAND_IN
 
 
@@ -111,8 +120,8 @@ class Storage:
     """What an operator can do to the shared index behind the nodes' backs."""
 
     def __init__(self, settings):
-        self._lent = None if SERVER else _Lent(SimpleNamespace(**settings))
-        self._url = f"{SERVER}/collections/{settings.get('qdrant_collection')}"
+        self._lent = None if qdrant.NAMED else _Lent(SimpleNamespace(**settings))
+        self._url = f"{settings['qdrant']}/collections/{settings.get('qdrant_collection')}"
         self._headers = {"api-key": key} if (key := settings.get("qdrant_api_key")) else {}
 
     def wipe(self):
@@ -122,7 +131,9 @@ class Storage:
         if self._lent:
             return self._lent.copy()
         name = self._ask("POST", "/snapshots").json()["result"]["name"]
-        return self._ask("GET", f"/snapshots/{name}").content
+        copy = self._ask("GET", f"/snapshots/{name}").content
+        self._ask("DELETE", f"/snapshots/{name}")
+        return copy
 
     def restore(self, copy):
         if self._lent:
@@ -137,10 +148,8 @@ class Storage:
 @contextmanager
 def shared_index(folder):
     """Yields the settings that reach it, from this process or a `Worker`."""
-    if SERVER:
-        settings = {"qdrant": SERVER, "qdrant_collection": f"test-{uuid4().hex}"}
-        if key := os.environ.get("KEEPWORTH_TEST_QDRANT_API_KEY"):
-            settings["qdrant_api_key"] = key
+    if qdrant.NAMED:
+        settings = qdrant.fresh_collection()
         try:
             yield settings
         finally:

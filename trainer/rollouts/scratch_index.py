@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 from msgspec.structs import replace
 
-from keepworth.streams.index.base import AnyOf, Dense, Point, Search, Span, Sparse
+from keepworth.streams.index.base import Dense, Point, Search, Sparse
 
 
 class ScratchIndex:
@@ -22,7 +22,7 @@ class ScratchIndex:
             if point.dense is not None:
                 self._dense[point.id] = np.array(point.dense, dtype=np.float32)
 
-    def delete(self, ids: Sequence[str]) -> None:
+    def delete(self, ids: Sequence[str], version: int | None = None) -> None:
         for name in ids:
             self._points.pop(name, None)
             self._dense.pop(name, None)
@@ -58,7 +58,7 @@ class ScratchIndex:
             scores = _keyword_scores(search.vector, points)
         else:
             scores = {point.id: float(self._dense[point.id] @ search.vector) for point in points}
-        found = [(name, score) for name, score in scores.items() if _admits(search, self._points[name])]
+        found = [(name, score) for name, score in scores.items() if search.admits(self._points[name])]
         return sorted(found, key=lambda each: -each[1])[: search.limit]
 
 
@@ -73,24 +73,3 @@ def _keyword_scores(query: Sparse, points: Sequence[Point]) -> dict[str, float]:
     uses = Counter(term for terms in shared.values() for term in terms)
     weights = {t: asked[t] * log(1 + (len(shared) - n + 0.5) / (n + 0.5)) for t, n in uses.items()}
     return {name: sum(weights[t] * v for t, v in terms.items()) for name, terms in shared.items() if terms}
-
-
-def _admits(search: Search, point: Point) -> bool:
-    time = point.time or 0.0
-    return (
-        (search.since is None or search.since <= time)
-        and (search.until is None or time <= search.until)
-        and point.embedded not in search.without
-        and all(_meets(condition, point) for condition in search.conditions)
-        and not (search.without_span and _lies_in(search.without_span, point))
-    )
-
-
-def _meets(condition: AnyOf, point: Point) -> bool:
-    if condition.spans:
-        return any(_lies_in(span, point) for span in condition.spans)
-    return any(tag in point.tags for tag in condition.tags)
-
-
-def _lies_in(span: Span, point: Point) -> bool:
-    return any(span.first <= ordinal <= span.last for ordinal in point.ordinals)

@@ -143,7 +143,9 @@ def _remains_in(node: "Node") -> dict[str, str]:
         stores["Kafka's journal and checkpoint topics"] = "until the brokers compact them"
         stores["Kafka's public topics"] = "until their retention ends, if it was sent through them"
     if node.settings.qdrant:
-        stores["the Qdrant server's files"] = "until its collection is deleted, which the workers then refill"
+        stores["the Qdrant server's files"] = (
+            f"until the workers have it rewrite them, starting within {node.settings.kafka_compaction_s} s"
+        )
     return stores
 
 

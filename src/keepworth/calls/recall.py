@@ -49,7 +49,7 @@ class Recall(Call[Recalled], kw_only=True):
     def run(self, node: "Node", caller: Caller) -> Recalled:
         from keepworth.processors.recall.candidates import Filters
         from keepworth.streams.metrics import RECALL_SECONDS
-        from keepworth.streams.recall.banks import recall_banks
+        from keepworth.streams.recall.banks import recall_banks, recall_remotely
         from keepworth.streams.recall.pipeline import RecallRequest
         from keepworth.streams.recall.ranking import journal_retrieval
 
@@ -75,11 +75,13 @@ class Recall(Call[Recalled], kw_only=True):
             min_relevance=self.min_relevance,
         )
         with RECALL_SECONDS.time():
-            settings, own = node.settings, node.reader(caller.tenant, self.bank)
-            others = [
-                node.reader(caller.tenant, name) for name in dict.fromkeys(self.also) if name != self.bank
-            ]
-            found = recall_banks(own, others, node.embedder, settings.reranker, settings, wanted)
+            settings, banks = node.settings, list(dict.fromkeys([self.bank, *self.also]))
+            how = node.embedder, settings.reranker, settings, wanted
+            if node.read_together:
+                found = recall_remotely(node.read_together, caller.tenant, banks, *how)
+            else:
+                own, *others = (node.reader(caller.tenant, name) for name in banks)
+                found = recall_banks(own, others, *how)
             recalled = Recalled(found.hits, suppressed=found.suppressed, core=found.core)
             if self.task is not None:
                 event = found.retrieval(wanted, self.task)
