@@ -19,6 +19,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=1 << 32)]
 Version = Annotated[int, Meta(ge=0, le=1 << 53, description="Refuse the change unless this is the version.")]
 Success = bool | Share
+Lifetime = Annotated[float, Meta(ge=0, le=1e10)]
 Statement = Annotated[str, Meta(min_length=1, max_length=limits.MEMORY_CHARS, pattern=r"\S")]
 Scalar = Label | Annotated[int, Meta(ge=-(2**53), le=2**53)] | float | bool | None
 Metadata = Annotated[
@@ -192,6 +193,18 @@ class Relayed(Envelope, kw_only=True, tag="relayed"):
     nothing_to_teach: Count = 0
 
 
+class Item(Struct, omit_defaults=True, frozen=True):
+    """What makes a memory an entry of a key-value store. `value` is a JSON object as text, never redacted.
+
+    No search finds one that is not `indexed`. It expires `ttl_s` after it was last put or renewed.
+    """
+
+    key: str
+    value: str
+    indexed: bool = True
+    ttl_s: Lifetime | None = None
+
+
 class Remember(Envelope, kw_only=True, tag="memory"):
     """A ready-made memory, stored as it is under the id `memory`, or else the event's own.
 
@@ -205,6 +218,13 @@ class Remember(Envelope, kw_only=True, tag="memory"):
     expires: datetime | None = None
     version: Version | None = None
     verdict: Verdict | None = None
+    item: Item | None = None
+
+
+class Renew(Envelope, kw_only=True, tag="renew"):
+    """These items were read, so each that has a time to live starts it again."""
+
+    memories: Annotated[list[Name], Meta(max_length=limits.MEMORIES_PER_RETRIEVAL)]
 
 
 class Correct(Envelope, kw_only=True, tag="correct"):
@@ -366,7 +386,7 @@ class Barrier(Envelope, kw_only=True, tag="barrier"):
 
 
 PublicEvent = Turn | Retrieval | Outcome
-WritableEvent = PublicEvent | Remember | Correct | Forget
+WritableEvent = PublicEvent | Remember | Renew | Correct | Forget
 LessonEvent = Case | Retract | Relayed
 DestructiveEvent = Delete | Erase | Erased
 Event = (

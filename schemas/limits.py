@@ -13,6 +13,7 @@ INSTRUCTION_CHARS = 4_000  # Characters in a tenant's instructions
 OWN_SECTIONS = 20  # Sections that an operator may add
 TOOL_TURN_CHARS = 2_000  # Characters kept of a tool call or result; a longer one loses its middle
 MEMORIES_PER_RETRIEVAL = 1_000  # Memories in one retrieval
+ITEMS_PER_CALL = 1_000  # Items put or fetched in one call (`KeepworthStore` splits larger batches)
 METADATA_KEYS = 32  # Keys in the metadata of a turn or memory; a key or a string value is as long as a name
 METADATA_VALUES = 32  # Values in a list under one key of metadata
 WHERE_VALUES = 256  # Values in a list under one key of `where`, which may have as many keys as metadata

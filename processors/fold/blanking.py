@@ -145,6 +145,10 @@ class Rows:
             )
         gone = self._buried(MEMORY, name, first)
         covered = gone or self._buried(VERSION, name, first) or self._cut(event.time, first)
+        if covered and isinstance(event, events.Remember) and event.item:
+            memory = self._get(MEMORIES, name)
+            if gone or not memory or memory.item != event.item:
+                event = replace(event, item=replace(event.item, key="", value="{}"), blanked=True, mark=0)
         if not gone and (not covered or self._holds(name, event.text)):
             return event
         if isinstance(event, events.Correct):

@@ -4,7 +4,7 @@ A memory keeps its id through a change of text, and with it its pin and evidence
 to a row of its own, an earlier version, which takes the source turns along.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -13,9 +13,10 @@ from keepworth.processors.fold.forgetting import Forgetting
 from keepworth.processors.fold.state import BankState
 from keepworth.processors.governance import standing
 from keepworth.schemas import limits
-from keepworth.schemas.events import DELETED, Correct, Forget, Remember, Verdict
+from keepworth.schemas.events import DELETED, Correct, Forget, Remember, Renew, Verdict
+from keepworth.schemas.stored.items import Namespace, prefixes
 from keepworth.schemas.stored.rows import Change, Memory, MemoryStatus, TurnRow
-from keepworth.schemas.stored.tables import MEMORIES, TURNS
+from keepworth.schemas.stored.tables import MEMORIES, NAMESPACES, TURNS
 
 KEPT_VERSIONS = 20
 _CORRECTED, _FORGOTTEN = "a person corrected it", "a person asked to forget it"
@@ -39,10 +40,23 @@ def on_remember(bank: BankState, event: Remember) -> None:
         return
     else:
         _update(bank, memory, event)
-    memory.expires, memory.given_by = event.expires, event.id
+    memory.expires, memory.given_by, memory.item = event.expires, event.id, event.item
+    if event.item and event.item.ttl_s is not None:
+        memory.expires = event.time + timedelta(seconds=event.item.ttl_s)
+    if event.item and not bank.get(NAMESPACES, ""):
+        for prefix in prefixes(event.bank):
+            bank.put(NAMESPACES, prefix, Namespace(prefix, event.bank, event.time))
     if event.metadata is not None:
         memory.metadata, memory.own_metadata = event.metadata or None, True
     bank.put(MEMORIES, memory.id, memory)
+
+
+def on_renew(bank: BankState, event: Renew) -> None:
+    for memory in history.memories_named(bank, event.memories):
+        if memory.item and memory.item.ttl_s and memory.expires and memory.expires > event.time:
+            memory.expires = max(memory.expires, event.time + timedelta(seconds=memory.item.ttl_s))
+            memory.revision += 1
+            bank.put(MEMORIES, memory.id, memory)
 
 
 def on_correct(bank: BankState, event: Correct) -> None:
@@ -53,6 +67,9 @@ def on_correct(bank: BankState, event: Correct) -> None:
         return
     if memory.version_of:
         _refuse_version(bank, event, memory)
+        return
+    if memory.item:
+        dead_letters.refuse(bank, event, f"{memory.id!r} is an item of a store; put its new value instead.")
         return
     bank.count("corrections")
     if event.v == 1:
@@ -103,7 +120,13 @@ def _says_the_same(bank: BankState, memory: Memory, event: Remember | Correct) -
 
 def _update(bank: BankState, memory: Memory, event: Remember) -> None:
     """The journal's order decides, not the senders' clocks."""
-    if not _says_the_same(bank, memory, event):
+    same = _says_the_same(bank, memory, event)
+    if memory.item and event.item:
+        if not same:
+            standing.forgive(bank, memory.id, event.time, "its text changed")
+        ended = memory.withdrawn or (memory.expires is not None and memory.expires <= event.time)
+        memory.text, memory.time = event.text, event.time if ended else memory.time
+    elif not same:
         _retire_text(bank, memory, "replaced", event.time)
         memory.text, memory.time = event.text, event.time
     memory.release, memory.revision = "given", memory.revision + 1
@@ -116,7 +139,7 @@ def _retire_text(bank: BankState, memory: Memory, status: MemoryStatus, time: da
     """Move the memory's text, its sources and the parts that it was merged from to an earlier version."""
     parts = list(filter(history.is_part, history.predecessors(bank, memory)))
     version = replace(memory, id=_version_id(bank, memory), version_of=memory.id, replaced_by=memory.id)
-    version.replaces, version.versions = [part.id for part in parts], []
+    version.replaces, version.versions, version.item = [part.id for part in parts], [], None
     version.hidden_by, version.displaced, memory.hidden_by = None, {}, None
     version.changes = history.unquoted(c for c in memory.changes if c.reason != history.MERGED)
     history.inherit_afresh(bank, history.insert(bank, version))

@@ -226,6 +226,7 @@ class _Deletion:
         history.set_status(bank, memory, "deleted", self._time, "")
         memory.text, memory.replaced_by, memory.metadata, memory.own_metadata = DELETED, None, None, False
         memory.sources, memory.replaces, memory.versions, memory.changes = [], [], [], []
+        memory.item = None
         memory.revision = version_of(memory, bank.get(EVIDENCE, memory.id))  # A version must never recur.
         standing.drop_evidence(bank, memory.id)
         self._tombstone(blanking.MEMORY, memory.id)

@@ -153,6 +153,7 @@ _HANDLERS: dict[type, Callable[[BankState, Any], None]] = {
     events.Retrieval: _on_retrieval,
     events.Outcome: _on_outcome,
     events.Remember: corrections.on_remember,
+    events.Renew: corrections.on_renew,
     events.Correct: corrections.on_correct,
     events.Forget: corrections.on_forget,
     events.Govern: _on_govern,

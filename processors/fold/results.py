@@ -64,7 +64,7 @@ def _version(bank: BankState, name: str) -> int:
 
 
 def _named(event: Event) -> list[str]:
-    if isinstance(event, events.Govern):
+    if isinstance(event, events.Govern | events.Renew):
         return event.memories
     if isinstance(event, events.Remember | events.Correct | events.Forget):
         return [event.memory or event.id]

@@ -64,6 +64,8 @@ def on_evolved(bank: BankState, event: Evolved) -> bool:
         row.pending_position = following.position
     bank.count("pending_turns", -len(queued))
     bank.count("rounds")
+    row.prompt_tokens += event.prompt_tokens
+    row.completion_tokens += event.completion_tokens
     bank.count("prompt_tokens", event.prompt_tokens)
     bank.count("completion_tokens", event.completion_tokens)
 

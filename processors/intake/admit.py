@@ -1,5 +1,6 @@
 """Intake: the one way into the journal. It validates, redacts and completes an event, or refuses it."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
@@ -15,12 +16,13 @@ from keepworth.schemas import events, limits
 from keepworth.schemas.api.status import Caller, Scope
 from keepworth.schemas.errors import ForbiddenError, TooLargeError, decoding_problem
 from keepworth.schemas.events import UNDATED, Dead, Event, Label, decode_event, encode_event, type_of
+from keepworth.schemas.stored.items import item_id
 from keepworth.schemas.stored.tables import encode_row
 from keepworth.schemas.times import zoned
 
 _NEEDED_SCOPE: dict[type, Scope] = {
     **dict.fromkeys((events.Turn, events.Retrieval, events.Outcome, Dead), "write"),
-    **dict.fromkeys((events.Remember, events.Correct, events.Forget), "write"),
+    **dict.fromkeys((events.Remember, events.Renew, events.Correct, events.Forget), "write"),
 }
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     events.Turn: ("text",),
@@ -146,6 +148,17 @@ def _check_change(event: Event) -> None:
         event.before = zoned(event.before).astimezone(UTC)
     if isinstance(event, events.Remember) and event.expires:
         event.expires = zoned(event.expires).astimezone(UTC)
+    if isinstance(event, events.Remember) and event.item:
+        _check_item(event, event.item)
+
+
+def _check_item(event: events.Remember, item: events.Item) -> None:
+    """One item that could not be read would fail every search of its namespace."""
+    if event.memory != item_id(item.key) and not event.blanked:
+        raise ValueError("An item's `memory` follows from its key; put it through /v1/items")
+    require_shallow(item.value.encode())
+    if not isinstance(json.loads(item.value), dict):
+        raise ValueError("An item's `value` is a JSON object, as text")
 
 
 def _authorize(event: Event, caller: Caller) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from uuid import uuid4
 
 from keepworth.processors.intake import tool_turns
-from keepworth.processors.intake.spelling import first_of, plain, plain_keys
+from keepworth.processors.intake.spelling import first_of, mended, plain, plain_keys
 from keepworth.processors.intake.tool_turns import Turn
 from keepworth.schemas.errors import InvalidError
 
@@ -26,6 +27,23 @@ _TEXT_PARTS = ("text", "inputtext", "outputtext")
 
 class UnknownRoleError(InvalidError):
     """A role is never guessed, since a tool's words or the assistant's could be taken for the user's."""
+
+
+def turn_events(messages: Messages, speaker: str | None = None, **shared: Any) -> list[dict[str, Any]]:
+    """New messages as turn events. The `shared` fields that are not None go on each.
+
+    `speaker` names the user. Tool calls and results are kept only for a `task`, which they may explain.
+    """
+    turns = (trajectory_turns if shared.get("task") else spoken_turns)(added_messages(messages))
+    shared = {name: value for name, value in shared.items() if value is not None}
+    events = [
+        {"id": uuid4().hex, "new_id": "id" not in turn, **shared, **turn, "text": mended(turn["text"])}
+        for turn in turns
+    ]
+    for event in events if speaker else ():
+        if event["role"] == "user":
+            event.setdefault("speaker", speaker)
+    return events
 
 
 def spoken_turns(messages: Iterable[Any]) -> Iterator[dict[str, Any]]:

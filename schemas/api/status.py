@@ -8,6 +8,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from keepworth.schemas.bank_keys import DEFAULT_TENANT
+from keepworth.schemas.errors import InvalidError
 
 Scope = Literal["read", "write", "admin", "operator"]
 SCOPES: tuple[Scope, ...] = ("read", "write", "admin", "operator")
@@ -54,6 +55,11 @@ class Receipt(Struct):
         self.refused += other.refused
         self.erased += other.erased
         self.refusals = [*self.refusals, *other.refusals][:LISTED_REFUSALS]
+
+    def require_accepted(self) -> None:
+        if self.refused:
+            others = f" The other {self.accepted} went in." if self.accepted else ""
+            raise InvalidError(self.refusals[0].reason + others)
 
 
 class TenantPositions(Struct):

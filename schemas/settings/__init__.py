@@ -23,15 +23,17 @@ from keepworth.schemas.settings.recall import RecallSettings
 from keepworth.schemas.settings.server import ServerSettings
 from keepworth.schemas.settings.store import StoreSettings
 from keepworth.schemas.settings.training import TrainingSettings
+from keepworth.schemas.settings.usage import UsageSettings
 
 __all__ = ["FoldSettings", "Settings", "fold_fingerprint", "load_settings"]
 
 PREFIX = "KEEPWORTH_"
-FOLD_VERSION = 3
+FOLD_VERSION = 4
 
 
 class Settings(
     BaseSettings,
+    UsageSettings,
     TrainingSettings,
     MonitoringSettings,
     ServerSettings,
@@ -80,6 +82,8 @@ def load_settings(**overrides: Any) -> Settings:
             raise InvalidError(f"{name} is not a setting; {hint}") from None
         if problem["type"] == "string_pattern_mismatch" and "http" in problem["msg"]:
             problem["msg"] = "it should start with http:// or https://"
+        elif problem["type"] == "string_pattern_mismatch" and name.endswith("_price"):
+            problem["msg"] = "write the prices of a million prompt and completion tokens, as 0.15,0.6"
         subject = f"The setting {name} ({PREFIX}{name.upper()}) is wrong" if name else "The settings disagree"
         raise InvalidError(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.") from None
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from keepworth.schemas.events import UNDATED, Metadata, Retract, Role, Verdict
+from keepworth.schemas.events import UNDATED, Item, Metadata, Retract, Role, Verdict
 from keepworth.schemas.stored.trends import HoldoutBet, RecentOutcomes, TrafficTotals
 from keepworth.schemas.times import at_offset
 
@@ -86,6 +86,8 @@ class BankRow(Row):
     last_case: int = 0
     credits: int = 0
     pinned: list[str] = []
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
 
     @property
     def deleted_position(self) -> int:
@@ -203,6 +205,7 @@ class Memory(Row):
     utc_offset_min: int = 0
     keys: int = 0  # How many cases find it, if it is a lesson.
     sharpens: str | None = None  # The lesson that it will replace, once it is confirmed.
+    item: Item | None = None  # With one, `time` is when it was first put, and no earlier text is kept.
 
     @property
     def local_confirmed(self) -> datetime:
@@ -212,6 +215,10 @@ class Memory(Row):
     def withdrawn(self) -> bool:
         """A person forgot, corrected or deleted it, so no search may find it."""
         return self.status in ("forgotten", "corrected", "deleted")
+
+    @property
+    def searchable(self) -> bool:
+        return not self.withdrawn and (self.item is None or self.item.indexed)
 
     @property
     def by_a_person(self) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from keepworth.schemas.bank_keys import KEY_BYTES
-from keepworth.schemas.stored import evidence, lessons, rows
+from keepworth.schemas.stored import evidence, items, lessons, rows
 
 R = TypeVar("R", bound=rows.Row)
 Lane = Literal["text", "counters"]
@@ -55,6 +55,7 @@ KEPT_OUT = Table(b"O", rows.KeptOut, lane="counters")
 REFUSED_EDITS = Table(b"H", rows.LatestRefusedEdits, lane="counters")
 REUSED_TASKS = Table(b"I", rows.ReusedTask, lane="counters")
 RESULT_QUEUES = Table(b"Z", rows.ResultQueue)
+NAMESPACES = Table(b"n", items.Namespace, lane="counters")
 
 TABLES: dict[int, Table[Any]] = {
     table.letter[0]: table for table in list(globals().values()) if isinstance(table, Table)

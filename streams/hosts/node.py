@@ -35,4 +35,4 @@ class Node:
         return self.settings.timeout_s / 3
 
     def reader(self, tenant: str, bank: str) -> BankReader:
-        return BankReader(self.index, tenant, bank_key(tenant, bank))
+        return BankReader(self.index, tenant, bank_key(tenant, bank)).whole()

@@ -1,14 +1,16 @@
 """One bank's rows, read from the index."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
+from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.stored.evidence import BankOutcomeStats
+from keepworth.schemas.stored.restores import UNFINISHED
 from keepworth.schemas.stored.rows import BankRow
 from keepworth.schemas.stored.tables import BANKS, OUTCOME_STATS, R, Table
 from keepworth.streams.index.base import Index
 from keepworth.streams.index.layout import bank_group, point_id
-from keepworth.streams.index.listings import decoder, walk
+from keepworth.streams.index.listings import decoder, marked_backup, restore_marks, walk
 
 
 class BankReader:
@@ -18,9 +20,16 @@ class BankReader:
         self.index = index
         self.key = key
         bank, stats = self.point_id(BANKS, ""), self.point_id(OUTCOME_STATS, "")
-        found = index.fetch([bank, stats])  # Every ranking needs the second, and this spares it a request.
+        found = index.fetch([bank, stats, *restore_marks(tenant)])  # Together, which spares requests.
+        self._restoring = marked_backup(found, tenant)
         self.row: BankRow = decoder(BankRow).decode(found[bank][1]) if bank in found else BankRow(tenant)
         self._stats = found.get(stats)
+
+    def whole(self) -> Self:
+        """For a caller's reads, which are refused during a restore. The stages' go on."""
+        if self._restoring:
+            raise UnavailableError(UNFINISHED)
+        return self
 
     @property
     def outcome_stats(self) -> BankOutcomeStats | None:

@@ -10,6 +10,7 @@ from keepworth.schemas.stored.tables import (
     DEAD_LETTERS,
     DOCUMENTS,
     MEMORIES,
+    NAMESPACES,
     REFUSED_EDITS,
     REUSED_TASKS,
     REVIEWS,
@@ -94,6 +95,8 @@ def group_of(table: Table[Any], row: Any, key: bytes, bank: BankRow) -> str:
         return tenant_group(bank.tenant, "refused-edits")
     if table is REUSED_TASKS:
         return tenant_group(bank.tenant, "reused-tasks")
+    if table is NAMESPACES:
+        return namespace_group(bank.tenant, row.prefix)
     if table is DOCUMENTS:
         return tenant_group(bank.tenant, f"documents.{row.shelf}")
     if isinstance(row, TurnRow) and row.case:
@@ -109,3 +112,8 @@ def bank_group(key: bytes, epoch: int, table: Table[Any]) -> str:
 
 def tenant_group(tenant: str, name: str) -> str:
     return f"{bank_key(tenant, '').hex()}.{name}"
+
+
+def namespace_group(tenant: str, prefix: str) -> str:
+    """The prefix is hashed, since it may name a user."""
+    return tenant_group(tenant, f"namespaces.{bank_key(tenant, prefix).hex()}")

@@ -1,7 +1,7 @@
 """Reads from the index that span banks: a tenant's lists, its documents, and each partition's totals."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from keepworth.processors.fold.dispatch import document_name
 from keepworth.schemas.api.status import PartitionStatus
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.stored.evidence import Review
+from keepworth.schemas.stored.restores import RESTORE_NAME, RESTORE_SHELF, WHOLE_STORE
 from keepworth.schemas.stored.rows import (
     BankRow,
     Day,
@@ -74,10 +75,32 @@ def documents(index: Index, tenant: str, shelf: str) -> Iterator[DocumentRow]:
     return (document for document in filed if document.body is not None)
 
 
+def document_point(tenant: str, shelf: str, name: str) -> str:
+    return point_id(DOCUMENTS.key(bank_key(tenant, ""), document_name(shelf, name)))
+
+
 def document(index: Index, tenant: str, shelf: str, name: str) -> dict[str, Any] | None:
-    point = point_id(DOCUMENTS.key(bank_key(tenant, ""), document_name(shelf, name)))
+    point = document_point(tenant, shelf, name)
     found = index.fetch([point]).get(point)
     return decoder(DocumentRow).decode(found[1]).body if found else None
+
+
+@lru_cache(maxsize=4096)
+def restore_marks(tenant: str) -> tuple[str, ...]:
+    """The points that mark a restore as under way: the tenant's own, and the whole store's."""
+    return tuple(document_point(owner, RESTORE_SHELF, RESTORE_NAME) for owner in (tenant, WHOLE_STORE))
+
+
+def marked_backup(fetched: Mapping[str, tuple[int, str]], tenant: str) -> str | None:
+    marks = (
+        decoder(DocumentRow).decode(fetched[at][1]).body for at in restore_marks(tenant) if at in fetched
+    )
+    return next((str(mark["backup"]) for mark in marks if mark and mark.get("backup")), None)
+
+
+def unfinished_restore(index: Index, tenant: str) -> str | None:
+    """The hash of the backup that is being loaded into this tenant, or into the whole store."""
+    return marked_backup(index.fetch(restore_marks(tenant)), tenant)
 
 
 def days(index: Index, keys: Iterable[bytes], partitions: int) -> list[Day]:

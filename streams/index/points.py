@@ -108,7 +108,7 @@ def _searchable(row: object) -> bool:
         # A key is never shown, so hiding it changes nothing: the status of its lesson decides.
         found = not row.removed if row.case else row.spoken and not row.withdrawn
         return found and bool(row.text.strip())
-    return isinstance(row, Memory) and not row.withdrawn
+    return isinstance(row, Memory) and row.searchable
 
 
 def _embed(searchable: list[tuple[Point, str]], index: Index, embedder: Embedder) -> set[str]:

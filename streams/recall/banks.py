@@ -71,7 +71,7 @@ def recall_remotely(
     embed = _embedding_once(embedder)
 
     def run(model: str | None, readers: list[BankReader]) -> Found:
-        return recall_banks(readers[0], readers[1:], embedder, model, settings, wanted, embed)
+        return recall_banks(readers[0].whole(), readers[1:], embedder, model, settings, wanted, embed)
 
     return in_few_requests(
         read, tenant, banks, partial(run, None), partial(run, reranker) if reranker else None

@@ -10,12 +10,12 @@ from xxhash import xxh3_64_digest
 
 from keepworth.processors.fold.dispatch import fold
 from keepworth.processors.fold.state import State
-from keepworth.schemas.events import Barrier, Correct, Event, Forget, Govern, Remember
+from keepworth.schemas.events import Barrier, Correct, Event, Forget, Govern, Remember, Renew
 from keepworth.schemas.stored.rows import BankRow, Memory, Purge, TurnRow
 from keepworth.schemas.stored.tables import bank_of
 from keepworth.streams.journal.base import Record, decode_record
 
-_BY_PEOPLE = (Remember, Correct, Forget, Govern)
+_BY_PEOPLE = (Remember, Renew, Correct, Forget, Govern)
 _MAX_URGENT_ROWS = 256  # A batch in which people seem to have changed more is an import.
 
 

@@ -18,6 +18,8 @@ BODIES = {
     "query": "quince",
     "text": "Overwritten.",
     "scope": "admin",
+    "messages": "Hello.",
+    "items": [],
     "candidates": [{"id": "m", "score": 1}],
 }
 ROUTES = [

@@ -7,10 +7,11 @@ import pytest
 
 import keepworth
 from keepworth.schemas import limits
-from keepworth.schemas.errors import ConflictError, InvalidError
+from keepworth.schemas.errors import ConflictError, InvalidError, UnavailableError
 from keepworth.sdk import encoding
 from keepworth.sdk.backup import back_up, restore
 from keepworth.streams.hosts.repair import discard_unfinished
+from tests.support.processes import serving
 
 
 @pytest.fixture
@@ -78,3 +79,22 @@ def test_a_store_that_stays_open_takes_the_rest_of_its_backup(backup, tmp_path, 
         assert kw.flush().digest == expected["digest"]
         assert [event["id"] for event in kw.export()] == expected["export"]
     keepworth.connect(tmp_path / "new").close()
+
+
+def test_a_server_whose_restore_was_cut_short_serves_nothing_until_another(backup, tmp_path, expected):
+    with serving(tmp_path / "new") as server, keepworth.connect(server.url) as kw:
+        assert kw.bank("a").recall("anything").hits == []
+        cut_short(kw, backup)
+        for reader in (kw, kw.tenant("another")):
+            with pytest.raises(UnavailableError, match="restore has not finished"):
+                reader.bank("a").recall("anything")
+            assert "restore has not finished" in "".join(reader.status().problems)
+        with pytest.raises(ConflictError, match="restore has not finished"):
+            back_up(kw, tmp_path / "partial.gz")
+        kw.bank("meanwhile").outcome("t", True)
+        restore(kw, backup)
+        assert (kw.flush().digest, kw.status().problems) == (expected["digest"], [])
+        assert [e["id"] for e in kw.export() if e.get("bank") != "meanwhile"] == expected["export"]
+        kw.bank("a").recall("anything")
+        with pytest.raises(ConflictError, match="not empty"):
+            restore(kw, backup)

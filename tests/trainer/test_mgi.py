@@ -5,6 +5,7 @@ import pytest
 
 from keepworth.calls.instructions import Instruct
 from keepworth.calls.releases import ListReleases, PromoteRelease, PublishRelease
+from keepworth.calls.usage import GetUsage
 from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE, PRIVACY_RULE, RULES
 from keepworth.schemas.errors import ConflictError, InvalidError, UnavailableError
 from keepworth.schemas.stored.releases import Sources
@@ -50,6 +51,18 @@ def test_it_rejects_a_harmful_rewrite_and_finds_the_missing_rule(open_store, llm
     held_out = [f"berry{name[5:]}x" for name in names("gate", 10) + names("validation", 4)]
     assert not [food for food in held_out if food in "".join(asked(llm, critic.DIAGNOSE))]
     assert all(request.text.startswith(RULES) for request in llm.requests if request.turns)
+
+
+def test_the_banks_share_the_tokens_of_a_run(open_store, llm):
+    llm.script, store = script(RULE), open_store()
+    train_guideline(store, quiet)
+    with store.connect() as kw:
+        usage = kw.call(GetUsage(limit=1000, llm_price="1,1"))
+    whole = usage.tenant.training
+    assert whole.prompt == sum(len(request.text) // 4 for request in llm.requests)
+    assert whole.cost == pytest.approx((whole.prompt + whole.completion) / 1e6)
+    assert sum(bank.training.cost for bank in usage.banks) == pytest.approx(whole.cost)
+    assert set(names("gate", 10)) < {bank.bank for bank in usage.banks}
 
 
 def test_it_stops_early_when_rewrites_do_not_help(open_store, llm):

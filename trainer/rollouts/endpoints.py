@@ -1,8 +1,9 @@
 """The models of a run, behind one batch call: a server's here, and local weights in `gmpo`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,7 +14,9 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from keepworth.schemas.errors import KeepworthError, UnavailableError
 from keepworth.schemas.settings.training import TrainingSettings
-from keepworth.streams.models.chat import ChatClient, ModelOutageError, RefusedPromptError
+from keepworth.schemas.stored.usage import Role
+from keepworth.streams.models.chat import ChatClient, Completion, ModelOutageError, RefusedPromptError
+from keepworth.trainer.rollouts.meter import Meter
 
 Messages = list[dict[str, str]]
 Schema = Mapping[str, Any]
@@ -67,6 +70,7 @@ class Endpoint:
     tenant: str
     role: str
     adapter: Path | None = None
+    count: Callable[[Completion], None] = lambda _: None
 
     def __call__(
         self, prompts: Sequence[Messages], tokens: int, temperature: float = 0.0, schema: Schemas = None
@@ -107,6 +111,7 @@ class Endpoint:
             return error
         except ModelOutageError as error:
             raise UnavailableError(str(error).replace("KEEPWORTH_LLM", f"KEEPWORTH_{self.role}")) from None
+        self.count(completion)
         return Reply(completion.text, completion.finished)
 
     def _may_pass(self, error: BaseException) -> bool:
@@ -121,20 +126,20 @@ class Endpoint:
 class Servers:
     """The endpoints that the settings name, on one budget. A role with no server at all is None."""
 
-    def __init__(self, settings: TrainingSettings, tenant: str) -> None:
-        self.budget = Budget()
+    def __init__(self, settings: TrainingSettings, tenant: str, meter: Meter | None = None) -> None:
+        self.budget, self._meter = Budget(), meter or Meter()
         self._settings, self._tenant = settings, tenant
         self._clients: list[ChatClient] = []
-        self.policy = self._open("LLM", None, None, None, {})
+        self.policy = self._open("policy", None, None, None, {})
         self.critic = self._open(
-            "CRITIC",
+            "critic",
             settings.critic_url,
             settings.critic_model,
             settings.critic_api_key,
             settings.critic_options,
         )
         self.answerer = self._open(
-            "ANSWERER",
+            "answerer",
             settings.answerer_url,
             settings.answerer_model,
             settings.answerer_api_key,
@@ -148,14 +153,14 @@ class Servers:
 
     def _open(
         self,
-        role: str,
+        purpose: Role,
         url: HttpUrl | None,
         model: str | None,
         key: SecretStr | None,
         options: Mapping[str, Any],
     ) -> Endpoint | None:
         """The policy's key and options go to the policy's server alone."""
-        settings = self._settings
+        settings, role = self._settings, purpose.upper()
         if url:
             client = ChatClient(str(url), model, key, settings.llm_timeout_s, options)
         elif settings.llm_url:
@@ -163,4 +168,5 @@ class Servers:
         else:
             return None
         self._clients.append(client)
-        return Endpoint(client, self.budget, settings.llm_concurrency, self._tenant, role)
+        count = partial(self._meter.count, purpose)
+        return Endpoint(client, self.budget, settings.llm_concurrency, self._tenant, role, count=count)

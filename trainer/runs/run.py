@@ -184,7 +184,7 @@ class Run:
 
 @contextmanager
 def running(store: Store, stage: Stage, public: PublicSet | None, show: Show) -> Iterator[Run]:
-    with store.claimed(), closing(Servers(store.settings, store.tenant)) as servers:
+    with store.claimed(), closing(Servers(store.settings, store.tenant, store.meter)) as servers:
         yield Run(store, servers, stage, public, show)
 
 
@@ -215,5 +215,6 @@ def _setup(settings: Settings, parent: str, public: PublicSet | None) -> str:
         "llm_model",
     )
     names = {name for name in Settings.model_fields if name.startswith(prefixes)} - _EXTENDABLE
+    names -= {"critic_price", "answerer_price"}
     values = [settings.model_dump(mode="json", include=names), parent, str(public)]
     return blake2b(msgspec.json.encode(values, order="sorted"), digest_size=8).hexdigest()

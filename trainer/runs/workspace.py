@@ -21,6 +21,7 @@ from keepworth.schemas.errors import ConflictError, KeepworthError
 from keepworth.schemas.settings import Settings
 from keepworth.schemas.stored.releases import FORMAT, Stage, Version
 from keepworth.sdk.client import Keepworth
+from keepworth.streams.failures import log
 from keepworth.streams.models.embedder import Embedder
 from keepworth.streams.stages.purge import TRAINING_FOLDER
 from keepworth.trainer.data import datasets
@@ -28,12 +29,14 @@ from keepworth.trainer.data.episodes import Dataset
 from keepworth.trainer.data.questions import Written, write_questions
 from keepworth.trainer.evaluation import sets
 from keepworth.trainer.rollouts.endpoints import Servers
+from keepworth.trainer.rollouts.meter import Meter
 from keepworth.trainer.runs.curves import write_whole
 
 T = TypeVar("T")
 PublicSet = tuple[str, Path]
 CLAIM_S = 3600
 CHECK_S = 60
+RECORD_S = 600  # How much of its count of tokens a killed run can lose.
 
 
 class _Unfinished(Struct):
@@ -55,7 +58,8 @@ class Store:
         self.folder = settings.data / TRAINING_FOLDER / bank_key(self.tenant, "").hex()[:16]
         for folder in (settings.data, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._checked = time.monotonic()
+        self.meter = Meter()
+        self._checked = self._recorded = time.monotonic()
         self._questions: dict[str, Written] = {}  # So that `train watch` pays for each once.
 
     def connect(self) -> Keepworth:
@@ -72,7 +76,11 @@ class Store:
         except Timeout:
             raise ConflictError(f"Another process is {name} this tenant; wait for it, or stop it.") from None
         with lock:
-            yield
+            try:
+                yield
+            finally:
+                self._record_usage()
+                self.meter = Meter()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -97,6 +105,9 @@ class Store:
             return  # A program has the folder open. The check before publishing will not be skipped.
         with kw:
             kw.call(ClaimTraining(owner=self._owner(), seconds=CLAIM_S))
+            if time.monotonic() - self._recorded > RECORD_S and (record := self.meter.record()):
+                kw.call(record)
+                self._recorded = time.monotonic()
             if datasets.erased_since(kw, epochs):
                 self.tidy(kw)
                 raise ConflictError(
@@ -111,17 +122,25 @@ class Store:
                 dataset = datasets.from_journal(kw, embedder, self.folder)
         if public:
             return datasets.from_public(sets.load(*public), self.settings, embedder)
-        if not self._write_questions(dataset):
-            return dataset
-        with self.connect() as kw:  # Read again, to leave out what was deleted while the model wrote.
-            return datasets.from_journal(kw, embedder, self.folder, self._questions)
+        if self._write_questions(dataset):
+            with self.connect() as kw:  # Read again, to leave out what was deleted while the model wrote.
+                dataset = datasets.from_journal(kw, embedder, self.folder, self._questions)
+        self.meter.share_among(dataset.episodes)
+        return dataset
+
+    def _record_usage(self) -> None:
+        try:
+            if record := self.meter.record():
+                self.call(record)
+        except KeepworthError as error:
+            log.warning("The last tokens of this run are missing from `keepworth usage`: %s", error)
 
     def _write_questions(self, dataset: Dataset) -> bool:
         """The banks take turns. False if there is no model, or nothing to ask about."""
         texts = dict.fromkeys(text for row in zip_longest(*dataset.askable.values()) for text in row if text)
         wanted = list(texts)[: self.settings.train_questions]
         self._questions = {text: self._questions[text] for text in wanted if text in self._questions}
-        with closing(Servers(self.settings, self.tenant)) as servers:
+        with closing(Servers(self.settings, self.tenant, self.meter)) as servers:
             if servers.critic:
                 missing = [text for text in wanted if text not in self._questions]
                 self._questions |= write_questions(servers.critic, missing)

@@ -31,6 +31,11 @@ _WHOLE_CHANGE_WAIT_S = 0.25
 def apply(node: "Node", caller: Caller, event: Event, *, letter_if_late: bool = True) -> Result:
     """Journal an event and return the fold's result. Raises its refusal, or `PendingError` if none comes."""
     recorded = node.intake.record(event, caller, awaited=True)
+    return await_result(node, caller, recorded, letter_if_late=letter_if_late)
+
+
+def await_result(node: "Node", caller: Caller, recorded: Event, *, letter_if_late: bool = True) -> Result:
+    """The second half of `apply`, for a caller that journals several events before it waits."""
 
     def folded(status: PartitionStatus, end: int) -> bool:
         """During an import the journal's end lies well past the event, so its result says where it is."""
@@ -109,6 +114,8 @@ def _shows(reader: BankReader, versions: Mapping[str, int]) -> bool:
 
 def _is_findable(reader: BankReader, row: Memory | TurnRow) -> bool:
     """A row can be read by name a moment before a search finds its text."""
+    if isinstance(row, Memory) and row.item and not row.item.indexed:
+        return True
     point = reader.point_id(MEMORIES if isinstance(row, Memory) else TURNS, row.id)
     embedded = reader.index.vectors([point]).get(point)
     return not row.withdrawn and embedded is not None and embedded[0] == text_hash(row.text)

@@ -1,6 +1,7 @@
-"""The journal itself: export and replay."""
+"""The journal itself: export, replay, and the mark of a restore."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from heapq import nlargest
 from itertools import islice
@@ -9,12 +10,25 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta
 
 from keepworth.calls import Call, Route
+from keepworth.calls._documents import file_document
 from keepworth.schemas.api.reports import Difference, Replayed
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.bank_keys import bank_key
-from keepworth.schemas.errors import InvalidError, UnavailableError
-from keepworth.schemas.events import Case, Delete, Erase, Erased, Name, Outcome, Retract, Turn, encode_event
+from keepworth.schemas.errors import InvalidError, PendingError, UnavailableError
+from keepworth.schemas.events import (
+    Case,
+    Delete,
+    Document,
+    Erase,
+    Erased,
+    Name,
+    Outcome,
+    Retract,
+    Turn,
+    encode_event,
+)
 from keepworth.schemas.settings import FoldSettings, Settings, load_settings
+from keepworth.schemas.stored.restores import RESTORE_NAME, RESTORE_SHELF, WHOLE_STORE, Restore
 from keepworth.schemas.times import zoned
 from keepworth.streams.index import listings
 from keepworth.streams.journal.export import read_events
@@ -38,6 +52,8 @@ class Export(Call[Iterator[bytes]], kw_only=True):
         for event in read_events(
             node.journal, node.index, caller.tenant if self.bank else caller.named, self.bank
         ):
+            if isinstance(event, Document) and event.shelf == RESTORE_SHELF:
+                continue
             if isinstance(event, Erase | Erased):
                 if not caller.may("operator"):  # Only an operator could import it again.
                     continue
@@ -46,6 +62,28 @@ class Export(Call[Iterator[bytes]], kw_only=True):
             if isinstance(event, Turn | Case | Outcome | Delete) or getattr(event, "also", None):
                 event.exported = True
             yield encode_event(event)
+
+
+class GetRestore(Call[Restore], kw_only=True):
+    """Which backup is being restored, if any."""
+
+    route = Route("GET", "/v1/restore", "admin")
+
+    def run(self, node: "Node", caller: Caller) -> Restore:
+        return Restore(listings.unfinished_restore(node.index, caller.tenant))
+
+
+class MarkRestore(Call[Restore], kw_only=True):
+    """Say that a `backup` is being restored, or with none that it is whole. Meanwhile no bank can be read."""
+
+    route = Route("POST", "/v1/restore", "admin")
+    backup: Name | None = None
+
+    def run(self, node: "Node", caller: Caller) -> Restore:
+        mark = Restore(self.backup)
+        with suppress(PendingError):  # The workers may be behind, or not yet started.
+            file_document(node, Caller(caller.named or WHOLE_STORE), RESTORE_SHELF, RESTORE_NAME, mark)
+        return mark
 
 
 class Replay(Call[Replayed], kw_only=True):

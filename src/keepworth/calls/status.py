@@ -12,6 +12,7 @@ from keepworth.calls import Call, Route
 from keepworth.schemas.api.status import Caller, Scope
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.stored.api_keys import KEYRING_TENANT
+from keepworth.schemas.stored.restores import UNFINISHED
 from keepworth.streams.index import listings
 from keepworth.streams.tables.replay import joined_digest
 
@@ -84,6 +85,8 @@ class GetStatus(Call[Status], kw_only=True):
                 reusing |= {totals.tenant} if totals.counts.get("reused_task_events") else set()
         problems = node.progress.problems(statuses, caller.named)
         problems.update(_reused_tasks(node, reusing))
+        if listings.unfinished_restore(node.unchecked_index, caller.tenant):
+            problems.add(UNFINISHED)
         if unattended := node.progress.unattended(statuses):
             problems.add(f"No worker is reporting on partitions {', '.join(map(str, unattended))}.")
         return Status(

@@ -67,6 +67,14 @@ def last_moment(text: str) -> datetime:
         return moment(text)
 
 
+def page_options(things: str, limit: int | None = 100) -> Callable[[F], F]:
+    most = click.option(
+        "--limit", type=int, default=limit, show_default=True, help=f"The most {things} to list."
+    )
+    offset = click.option("--offset", default=0, help="How many to pass over.")
+    return lambda function: most(offset(function))
+
+
 def pairs_option(name: str, help: str) -> Callable[[F], F]:
     """A flag that gives a mapping: repeated as KEY=VALUE, or as one JSON object."""
     return click.option(name, multiple=True, callback=_mapping, metavar="KEY=VALUE", help=help)

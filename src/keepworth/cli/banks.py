@@ -2,14 +2,21 @@
 
 import click
 
-from keepworth.cli._command import Command, connected, json_option, print_json, print_page_note, print_table
+from keepworth.cli._command import (
+    Command,
+    connected,
+    json_option,
+    page_options,
+    print_json,
+    print_page_note,
+    print_table,
+)
 from keepworth.schemas.settings import Settings
 
 
 @click.command(cls=Command)
 @click.argument("search", default="")
-@click.option("--limit", default=100, show_default=True, help="The most banks to list.")
-@click.option("--offset", default=0, help="How many to pass over.")
+@page_options("banks")
 @json_option
 def command(settings: Settings, search: str, limit: int, offset: int, as_json: bool) -> None:
     """List banks whose names contain SEARCH, the most recently active first."""

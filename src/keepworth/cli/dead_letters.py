@@ -6,6 +6,7 @@ from keepworth.cli._command import (
     Command,
     connected,
     json_option,
+    page_options,
     print_json,
     print_page_note,
     print_table,
@@ -16,8 +17,7 @@ from keepworth.schemas.settings import Settings
 
 
 @click.command(cls=Command)
-@click.option("--limit", default=1000, show_default=True, help="The most dead letters to consider.")
-@click.option("--offset", default=0, help="How many of the newest to pass over.")
+@page_options("dead letters", 1000)
 @click.option("--retry", metavar="ID", help="Send this dead letter's event again, or `all` of theirs.")
 @click.option("--dismiss", metavar="ID", help="Remove this dead letter, or `all` of them.")
 @json_option

@@ -9,6 +9,7 @@ from keepworth.cli._command import (
     connected,
     json_option,
     moment,
+    page_options,
     print_json,
     print_page_note,
     print_table,
@@ -29,8 +30,7 @@ from keepworth.schemas.settings import Settings
 @click.option("--speaker", help="Only what this speaker said.")
 @click.option("--search", help="Only those whose text or id contains this.")
 @click.option("--order", type=click.Choice(get_args(Order)), default="newest", help="Which come first.")
-@click.option("--limit", type=int, help="The most memories to list.")
-@click.option("--offset", default=0, help="How many to pass over.")
+@page_options("memories", None)
 @json_option
 def command(settings: Settings, bank: str, as_json: bool, **options: Any) -> None:
     """List the memories of BANK with their worth and lift."""

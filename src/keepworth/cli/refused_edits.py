@@ -2,14 +2,21 @@
 
 import click
 
-from keepworth.cli._command import Command, connected, json_option, print_json, print_page_note, print_table
+from keepworth.cli._command import (
+    Command,
+    connected,
+    json_option,
+    page_options,
+    print_json,
+    print_page_note,
+    print_table,
+)
 from keepworth.schemas.settings import Settings
 
 
 @click.command(cls=Command)
 @click.argument("bank", required=False)
-@click.option("--limit", default=100, show_default=True, help="The most edits to list.")
-@click.option("--offset", default=0, help="How many of the newest to pass over.")
+@page_options("edits")
 @json_option
 def command(settings: Settings, bank: str | None, limit: int, offset: int, as_json: bool) -> None:
     """List why the hard rules refused a policy's latest edits, in BANK or in all banks."""

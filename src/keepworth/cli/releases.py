@@ -10,6 +10,7 @@ from keepworth.cli._command import (
     Command,
     connected,
     json_option,
+    page_options,
     print_json,
     print_page_note,
     print_table,
@@ -29,8 +30,7 @@ def command() -> None:
 
 
 @command.command("list", cls=Command)
-@click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
-@click.option("--offset", default=0, help="How many of the newest to pass over.")
+@page_options("releases", 50)
 @json_option
 def list_releases(settings: Settings, limit: int, offset: int, as_json: bool) -> None:
     """List the releases, newest first."""

@@ -77,6 +77,7 @@ class AsyncKeepworth:
     reviews = _twin(Keepworth.reviews)
     sweep = _twin(Keepworth.sweep)
     report = _twin(Keepworth.report)
+    usage = _twin(Keepworth.usage)
     replay = _twin(Keepworth.replay)
     close = _twin(Keepworth.close)
 

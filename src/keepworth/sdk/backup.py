@@ -5,18 +5,20 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from hashlib import file_digest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import msgspec
 
-from keepworth.calls.journal import Export
+from keepworth.calls.journal import Export, GetRestore, MarkRestore
 from keepworth.processors.intake.admit import UNREADABLE, parse
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import ConflictError, InvalidError
 from keepworth.schemas.events import FORMAT, Event, decode_event
+from keepworth.schemas.stored.restores import UNFINISHED
 from keepworth.sdk.client import Keepworth
 from keepworth.sdk.encoding import batches
 from keepworth.sdk.transport import Local
@@ -32,6 +34,8 @@ def back_up(kw: Keepworth, path: Path) -> int:
     """Write every event acknowledged so far, while the store runs. The file appears whole or not at all."""
     if path.exists():
         raise ConflictError(f"{path} already exists; choose a new name for the backup.")
+    if UNFINISHED in kw.status().problems:
+        raise ConflictError(UNFINISHED)
     count = 0
     with NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.", suffix=".partial") as draft:
         with gzip.GzipFile("", "wb", 3, draft) as packed:
@@ -49,21 +53,34 @@ def back_up(kw: Keepworth, path: Path) -> int:
 def restore(kw: Keepworth, path: Path) -> Receipt:
     """Load a backup into an empty store. A file that would not load whole is refused before any of it is.
 
-    If this is cut short, a folder refuses to open. A server cannot, so there the next restore goes on.
+    If this is cut short, a folder refuses to open. Any other store refuses reads until a second try ends.
     """
     total, in_folder = Receipt(), isinstance(kw.transport, Local) and not kw.settings.kafka
     # An unfinished folder is later emptied, so there every tenant counts.
     exported = kw.transport.call(Export(), None if in_folder else kw.settings.tenant)
     held = Counter(_identity(decode_event(line)) for line in exported)
-    _require_loadable(path, held)
-    with whole_or_refused(kw.settings.data) if in_folder else nullcontext():
+    with path.open("rb") as file:
+        backup = file_digest(file, "sha256").hexdigest()
+    _require_loadable(path, held, resumed=kw.call(GetRestore()).backup == backup)
+    with whole_or_refused(kw.settings.data) if in_folder else _marked(kw, backup):
         for batch in batches(_unsent(path, held)):
             total.add(kw.transport.send(batch, kw.settings.tenant))
     return total
 
 
-def _require_loadable(path: Path, held: Counter[int]) -> None:
-    """One refused event would take later ones with it, such as the rounds that follow a turn."""
+@contextmanager
+def _marked(kw: Keepworth, backup: str) -> Iterator[None]:
+    """The mark stays if the restore fails or is killed."""
+    kw.call(MarkRestore(backup=backup))
+    yield
+    kw.call(MarkRestore())
+
+
+def _require_loadable(path: Path, held: Counter[int], *, resumed: bool) -> None:
+    """One refused event would take later ones with it, such as the rounds that follow a turn.
+
+    A store whose restore is `resumed` may have taken other writes meanwhile.
+    """
     now, foreign, number, problem = datetime.now(UTC), held.copy(), 0, None
     for number, line in enumerate(_lines(path), 1):  # To the end, where gzip's checksum is.
         try:
@@ -71,7 +88,7 @@ def _require_loadable(path: Path, held: Counter[int]) -> None:
                 foreign[identity] -= 1
         except UNREADABLE as error:
             problem = problem or f"Event {number:,} of {path} would be refused ({error}); none was loaded."
-    if held and (+foreign or held.total() == number):
+    if held and not resumed and (+foreign or held.total() == number):
         raise ConflictError("The store is not empty; restore into a new folder with --data.")
     if problem:
         raise InvalidError(problem)

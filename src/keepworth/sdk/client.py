@@ -18,10 +18,12 @@ from keepworth.calls.journal import Export, Replay
 from keepworth.calls.refused_edits import ListRefusedEdits
 from keepworth.calls.report import GetReport
 from keepworth.calls.status import Flush, GetStatus, Status
+from keepworth.calls.usage import GetUsage, Usage
 from keepworth.schemas.api.reports import Replayed, Report, Reviews
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import FlushTimeoutError, InvalidError
 from keepworth.schemas.settings import Settings, load_settings
+from keepworth.schemas.settings.usage import UsageSettings
 from keepworth.schemas.stored.rows import RefusedEdit
 from keepworth.sdk.bank import Bank
 from keepworth.sdk.encoding import batches, encoded
@@ -156,6 +158,11 @@ class Keepworth:
     def report(self, bank: str | None = None, *, limit: int = 10) -> Report:
         """What governance does to task success, and the most helpful and most harmful memories."""
         return self.call(GetReport(bank=bank, limit=limit))
+
+    def usage(self, bank: str | None = None, *, limit: int = 100, offset: int = 0) -> Usage:
+        """The tokens that language models have used for one bank or each, and their cost at `llm_price`."""
+        prices = self.settings.model_dump(include=set(UsageSettings.model_fields))
+        return self.call(GetUsage(bank=bank, limit=limit, offset=offset, **prices))
 
     def replay(
         self, /, *, until: datetime | None = None, limit: int = 20, **settings: float | str

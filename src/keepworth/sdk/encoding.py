@@ -9,8 +9,6 @@ from uuid import uuid4
 import msgspec
 
 from keepworth.processors.intake.admit import require_small
-from keepworth.processors.intake.messages import Messages, added_messages, spoken_turns, trajectory_turns
-from keepworth.processors.intake.spelling import mended
 from keepworth.schemas.errors import InvalidError
 
 BATCH_EVENTS = 2_000
@@ -61,24 +59,6 @@ def batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def turn_events(messages: Messages, **shared: Any) -> list[dict[str, Any]]:
-    """New messages as turn events. The `shared` fields that are not None go on each.
-
-    Tool calls and results are kept only for a `task`, whose outcome they may explain.
-    """
-    turns = (trajectory_turns if shared.get("task") else spoken_turns)(added_messages(messages))
-    return [
-        {
-            "id": uuid4().hex,
-            "new_id": "id" not in turn,
-            **given(**shared),
-            **turn,
-            "text": mended(turn["text"]),
-        }
-        for turn in turns
-    ]
 
 
 def given(**fields: Any) -> dict[str, Any]:

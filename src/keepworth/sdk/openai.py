@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from keepworth.calls.recall import OtherBanks
+from keepworth.processors.intake.messages import turn_events
 from keepworth.schemas import limits
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Metadata
@@ -21,7 +22,7 @@ from keepworth.schemas.where import Where, require_valid
 from keepworth.sdk.asynchronous import AsyncBank
 from keepworth.sdk.bank import Bank
 from keepworth.sdk.circuit_breaker import CircuitBreaker
-from keepworth.sdk.encoding import bank_names, turn_events
+from keepworth.sdk.encoding import bank_names
 from keepworth.sdk.openai_shapes import ChatExchange, Exchange, ResponsesExchange
 from keepworth.sdk.spool import Parcel
 from keepworth.sdk.transport import Transport, checked
@@ -120,7 +121,7 @@ class _Memory:
             while len(self._by_tool_call) > OPEN_TOOL_CALLS:
                 del self._by_tool_call[next(iter(self._by_tool_call))]
         shared = {"conversation": self.conversation, "time": datetime.now(UTC), "task": task.id}
-        events = turn_events(turns, bank=self.bank.name, metadata=self.labels.metadata, **shared)
+        events = turn_events(turns, None, bank=self.bank.name, metadata=self.labels.metadata, **shared)
         return Parcel(self.bank.client.settings.tenant, self.bank.name, events)
 
     def sending(self, parcel: Parcel) -> Callable[[], bool] | None:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from keepworth.processors.intake.messages import Messages
+from keepworth.processors.intake.messages import Messages, turn_events
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Metadata
-from keepworth.sdk.encoding import given, turn_events
+from keepworth.sdk.encoding import given
 
 Send = Callable[[Iterable[Mapping[str, Any]]], Receipt]
 
@@ -37,11 +37,8 @@ class BankWriter:
         Memories inherit their turns' `metadata`. Deleting a turn deletes its `task`'s query and feedback.
         With a `task`, tool calls and results are kept too. They are never recalled, and return no ids.
         """
-        shared = given(conversation=conversation, time=time, task=task, metadata=metadata)
-        events = turn_events(messages, bank=self.name, **shared)
-        for event in events:
-            if speaker and event["role"] == "user":
-                event.setdefault("speaker", speaker)
+        shared = {"conversation": conversation, "time": time, "task": task, "metadata": metadata}
+        events = turn_events(messages, speaker, bank=self.name, **shared)
         self._write(events)
         return [event["id"] for event in events if event["role"] != "tool"]
 
@@ -107,7 +104,4 @@ class BankWriter:
         raise InvalidError("Kafka's public topics take no memories; to remember, use `keepworth.connect`.")
 
     def _write(self, events: list[dict[str, Any]]) -> None:
-        receipt = self._send(events)
-        if receipt.refused:
-            others = f" The other {receipt.accepted} went in." if receipt.accepted else ""
-            raise InvalidError(receipt.refusals[0].reason + others)
+        self._send(events).require_accepted()

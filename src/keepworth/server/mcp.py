@@ -11,7 +11,7 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from keepworth.calls.corrections import Correct, Remember
-from keepworth.sdk.encoding import turn_events
+from keepworth.processors.intake.messages import turn_events
 from keepworth.server.mcp_session import Session
 
 INSTRUCTIONS = (
