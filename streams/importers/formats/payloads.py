@@ -16,8 +16,11 @@ from keepworth.streams.importers.fields import DECODER, HISTORIES, unpacked
 from keepworth.streams.importers.formats.turns import REPLIES
 
 _QUESTIONS = (*HISTORIES, "prompt", "question", "query", "message", "userinput", "usermessage", "kwargs")
-_ANSWERS = (*REPLIES, "answer", "reply", "message", "messages", "content", "text")
+_ANSWERS = (*REPLIES, "answer", "reply", "replies", "message", "messages", "content", "text")
 _PRINTED_CHARS = 200_000  # Python's parser needs a hundred times the memory of its input.
+_USUAL = {"role", "content"}
+# LlamaIndex and Semantic Kernel have their own names for a message's parts, and for a part's type.
+_PARTS = {"blocks": "block_type", "items": "content_type"}
 _NO_REPLY = ("None", "null")
 # Some tracers print each message as Python would, and others join them all into one text.
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
@@ -48,7 +51,7 @@ def reply_of(value: Any) -> Any:
     """What `TurnReader.reply` takes; None if the output is other data."""
     with suppress(ValueError):  # A plain reply may well begin like JSON.
         value = decoded(value)
-    while isinstance(value, dict) and not _is_message(value):
+    while isinstance(value, dict) and not _is_message(value := _usual(value)):
         body = plain_keys(value)
         name = next((name for name in ("body", *_ANSWERS) if body.get(name) not in (None, "", [])), "")
         if name == "messages" and isinstance(body[name], list):
@@ -58,6 +61,8 @@ def reply_of(value: Any) -> Any:
         value = body.get(name) if name else None
     if isinstance(value, list) and all(isinstance(item, dict) and "toolName" in item for item in value):
         return {"role": "assistant", "tool_calls": value}  # Vercel's AI SDK
+    if isinstance(value, list):
+        return [_usual(item) if isinstance(item, dict) else item for item in value]
     return None if value in _NO_REPLY else value
 
 
@@ -75,7 +80,7 @@ def _messages(value: Any) -> list[Any]:
         return []
     if len(value) == 1 and isinstance(value[0], list) and not _is_pair(value[0]):
         return _messages(value[0])  # LangChain sends a batch of one.
-    return [item if type(item) is dict and "role" in item else _message(item) for item in value]
+    return [item if type(item) is dict and item.keys() >= _USUAL else _message(item) for item in value]
 
 
 def _with_tool_roles(messages: list[Any]) -> list[Any]:
@@ -108,11 +113,26 @@ def _message(item: Any) -> Any:
         return {"role": item[0], "content": item[1]}
     if isinstance(item, dict) and item.keys() == {"parts"}:  # Gemini's default role.
         return item | {"role": "user"}
+    if isinstance(item, dict):
+        return _usual(item)
     if not isinstance(item, str) or not (match := _PRINTED.match(item)):
         return item
     message = {name: _literal(text) for name, text in match.groupdict().items()}
     tool = _PRINTED_TOOL.match(item, match.end())
     return message | {"tool_call_id": _literal(tool["call"])} if tool else message
+
+
+def _usual(message: dict[str, Any]) -> dict[str, Any]:
+    """With its `role` and `content` under those names. AutoGen and Spring AI give the role as a type."""
+    if "role" not in message:
+        kind = str(message.get("messageType") or message.get("type"))
+        role = kind.removesuffix("Message").lower()
+        return message | {"role": role} if role in ROLES and role != message.get("type") else message
+    for name, kind in _PARTS.items():
+        if "content" not in message and isinstance(parts := message.get(name), list):
+            typed = [{"type": part.get(kind), **part} for part in parts if isinstance(part, dict)]
+            return message | {"content": typed}
+    return message
 
 
 def _literal(text: str | None) -> Any:
