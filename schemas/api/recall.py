@@ -70,6 +70,7 @@ class Recalled(Struct):
 
     `core` has the memories that hold whatever is asked: pinned ones, safety needs and standing instructions.
     It has no scores, and outcomes do not credit it. One that matches the query is among the hits as well.
+    `prompt` has both as text for a model, if the request asked for it.
     """
 
     hits: list[Hit]
@@ -77,6 +78,7 @@ class Recalled(Struct):
     warning: str | None = None
     suppressed: list[Suppressed] = []
     core: list[Hit] = []
+    prompt: str | None = None
 
     def as_prompt(self) -> str:
         """The hits and the rest of the core as dated quotations, for a model's prompt. It may be empty."""

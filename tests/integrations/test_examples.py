@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import keepworth
 from tests.support.kafka import as_environment, eventually, kafka  # noqa: F401
 from tests.support.models import scripted_model
+from tests.support.processes import need_program, serving
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -45,6 +47,24 @@ def test_the_graph_recalls_and_credits_what_it_recalled(example, model, tmp_path
     with keepworth.connect(tmp_path) as kw:
         (memory,) = kw.bank("alice").memories()
         assert (memory.retrievals, memory.worth > 0.5) == (1, True)
+
+
+def test_the_graph_finds_in_its_store_what_each_user_told_it(example):
+    assert example("langgraph_store.py").splitlines()[5::2] == ["I am allergic to peanuts.", "I do not know."]
+
+
+def test_the_typescript_agent_fits_the_openapi_document_and_runs(tmp_path):
+    npm, folder = need_program("npm"), tmp_path / "example"
+    shutil.copytree(EXAMPLES / "typescript", folder, ignore=shutil.ignore_patterns("node_modules"))
+    install = [npm, "install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline"]
+    subprocess.run(install, cwd=folder, check=True, capture_output=True)
+    with serving(tmp_path / "memory") as server, keepworth.connect(server.url) as kw:
+        environment = os.environ | {"KEEPWORTH_URL": server.url}
+        done = subprocess.run([npm, "start"], cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert re.search(r'"I am allergic to peanuts\."(.|\n)*> Which snack', done.stdout)
+        (memory,) = kw.bank("alice").memories()
+        assert (kw.status().turns, memory.retrievals, memory.worth) == (4, 1, 1)
 
 
 def test_governing_another_store_finds_its_best_and_worst_article(example):

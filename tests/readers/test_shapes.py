@@ -231,6 +231,19 @@ def test_mem0_memories_keep_their_expiry_and_the_metadata_that_fits(reading):
     assert read.events[0]["expires"].isoformat() == "2999-01-02T00:00:00+00:00"
 
 
+def test_mem0_memories_are_read_whatever_their_metadata_and_length(reading):
+    memory = {"id": "a1", "memory": "Dictates", "user_id": BANK, "role": "user"}
+    labels = {"input": "voice", "messages": 12, "user": "mallory"}
+    run = memory | {"id": "a2", "memory": "Step done.\n" * 500, "role": "assistant"}
+    first, *parts = reading(lines(memory | {"metadata": labels}, run)).events
+    assert (first["bank"], first["text"], first["metadata"]) == (BANK, "Dictates", labels)
+    assert [(part["id"], part["metadata"]["role"]) for part in parts] == [
+        ("a2", "assistant"),
+        ("a2-2", "assistant"),
+    ]
+    assert " ".join(part["text"] for part in parts).split() == run["memory"].split()
+
+
 def test_a_table_of_events_keeps_metadata_tasks_and_expiry(reading):
     table = """type,bank,text,task,metadata,expires,before
         turn,a,Hi.,17,"{""app"": ""mail""}",,

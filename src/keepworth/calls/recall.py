@@ -25,7 +25,7 @@ class Recall(Call[Recalled], kw_only=True):
     `as_of` recalls from the bank as it stood then, and `max_tokens` bounds the hits as a prompt. The fields
     after it are filters. A time without a zone is UTC. Without `min_relevance`, an unrelated query gets no
     hits; with 0, every query gets the best `k`. `also` names other banks to search, such as playbooks, which
-    the task's outcome will credit too.
+    the task's outcome will credit too. With `prompt`, the answer also has the SDK's `as_prompt()`.
     """
 
     route = Route("POST", "/v1/banks/{bank}/recall", "read")
@@ -45,6 +45,7 @@ class Recall(Call[Recalled], kw_only=True):
     where: Where | None = None
     min_relevance: Share | None = None
     also: OtherBanks = []
+    prompt: bool = False
 
     def run(self, node: "Node", caller: Caller) -> Recalled:
         from keepworth.processors.recall.candidates import Filters
@@ -88,4 +89,5 @@ class Recall(Call[Recalled], kw_only=True):
                 event.no_memory = settings.no_memory
                 recalled.warning = journal_retrieval(node.intake, caller, event, found.ranking)
                 recalled.recorded = recalled.warning is None
+        recalled.prompt = recalled.as_prompt() if self.prompt else None
         return recalled

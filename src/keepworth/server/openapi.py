@@ -33,6 +33,7 @@ def openapi() -> dict[str, Any]:
     (events, receipt, problem, *schemas), components = msgspec.json.schema_components(
         [list[WritableEvent], Receipt, Problem, *answers, *calls], ref_template="#/components/schemas/{name}"
     )
+    _open_objects(components)
     for component in components.values():
         if component.get("properties", {}).keys() >= set(Envelope.__struct_fields__):
             _as_sent(component)
@@ -55,6 +56,14 @@ def openapi() -> dict[str, Any]:
         },
         "security": [{"key": []}, {}],
     }
+
+
+def _open_objects(schema: Any) -> None:
+    """Generators of types take an object with no stated properties for an empty one."""
+    if isinstance(schema, dict) and schema.get("type") == "object" and "properties" not in schema:
+        schema.setdefault("additionalProperties", True)
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        _open_objects(part)
 
 
 def _as_sent(event: dict[str, Any]) -> None:

@@ -31,10 +31,10 @@ def parsed_records_in(fields: Fields) -> Iterable[ParsedRecord]:
             return [chat_exports.read_export(fields)]
         if litellm.is_spend_log(fields):
             fields = litellm.as_request_log(fields)
-    if chat := chats.read_chat(fields):
-        return [chat]
     if native.is_mem0(fields):
         return [native.read_mem0(fields)]
+    if chat := chats.read_chat(fields):
+        return [chat]
     if chats.is_row(fields):
         return [chats.read_row(fields)]
     if outcomes := chats.outcomes(fields):

@@ -1,5 +1,6 @@
 """Records that are one event each: Keepworth's own, and the memories of a mem0 export."""
 
+import textwrap
 from contextlib import suppress
 from datetime import MAXYEAR, UTC, datetime, timedelta
 from typing import Any, get_args
@@ -8,7 +9,7 @@ import msgspec
 
 from keepworth.processors.intake.spelling import first_of, plain, plain_keys
 from keepworth.schemas import events, limits
-from keepworth.streams.importers.fields import BANKS, CONVERSATIONS, Fields, unpacked
+from keepworth.streams.importers.fields import BANKS, CONVERSATIONS, HISTORIES, Fields, unpacked
 from keepworth.streams.importers.records import Event, ParsedRecord
 from keepworth.streams.importers.values import is_nothing, label_of, number_of, time_of
 
@@ -26,6 +27,7 @@ _NUMBERS = ("success", "weight", "score")
 _TIMES = ("expires", "before")
 _MEM0_SCOPES = {"agentid": "agent_id", "appid": "app_id", "runid": "run_id"}
 _MEM0_LABELS = {**_MEM0_SCOPES, "actorid": "actor_id"}
+_MEM0_VOICES = {"role": "role", "attributedto": "attributed_to"}
 
 
 def is_event(fields: Fields) -> bool:
@@ -68,7 +70,10 @@ def read_event(fields: Fields) -> ParsedRecord:
 
 
 def is_mem0(fields: Fields) -> bool:
-    return "id" in fields.top and isinstance(fields.top.get("memory"), str)
+    """Only its own fields decide, since its metadata may well have a key such as `input`."""
+    top = fields.top
+    is_request = fields.options.messages_field or not top.keys().isdisjoint((*HISTORIES, "request"))
+    return "id" in top and isinstance(top.get("memory"), str) and ("hash" in top or not is_request)
 
 
 def read_mem0(fields: Fields) -> ParsedRecord:
@@ -85,13 +90,25 @@ def read_mem0(fields: Fields) -> ParsedRecord:
         event["expires"] = datetime(expiry.year, expiry.month, expiry.day, tzinfo=UTC) + timedelta(days=1)
     own = unpacked(top.get("metadata"))
     given = {name: top[key] for key, name in _MEM0_LABELS.items() if top.get(key)}
+    given |= {name: top[key] for key, name in _MEM0_VOICES.items() if top.get(key) not in (None, "", "user")}
     if isinstance(categories, list) and len(categories) > 1:
         given["categories"] = categories
     given |= _flattened(own) if isinstance(own, dict) else {}
     if metadata := _fitting(given):
         event["metadata"] = metadata
     skipped = ["values of mem0 metadata that are past the limits"] * (len(given) - len(metadata))
-    return ParsedRecord(shape="mem0", bank=bank, time=time, events=[event], skipped=skipped)
+    return ParsedRecord(shape="mem0", bank=bank, time=time, events=_in_parts(event), skipped=skipped)
+
+
+def _in_parts(memory: Event) -> list[Event]:
+    """A procedural memory sums up a whole run. Its first part keeps the id."""
+    if len(memory["text"]) <= limits.MEMORY_CHARS:
+        return [memory]
+    first, *rest = textwrap.wrap(
+        memory["text"], limits.MEMORY_CHARS, replace_whitespace=False, expand_tabs=False
+    )
+    later = (memory | {"id": f"{memory['id']}-{n}", "text": text} for n, text in enumerate(rest, 2))
+    return [memory | {"text": first}, *later]
 
 
 def _flattened(given: dict[str, Any], prefix: str = "") -> dict[str, Any]:
