@@ -6,17 +6,20 @@ import random
 import statistics
 import subprocess
 import time
-from itertools import count
+from functools import cached_property
+from itertools import count, islice
 
 import psutil
 
 import keepworth
 from benchmarks.measure import questions, seconds, statements
+from keepworth.calls.messages import AddMessages
 from keepworth.sdk.backup import back_up
 from tests.support.kafka import fresh_topics
 from tests.support.processes import KEEPWORTH, serving
 
 BANKS, TURNS, TASKS = 10, 500, 2_000
+LESSONS = ITEMS = 100  # In each round of their imports.
 # The features that name a memory, and the status that it must have.
 NAMING = dict.fromkeys(("update", "correct", "forget", "delete memory"), "active") | {"restore": "forgotten"}
 
@@ -40,6 +43,18 @@ def tasks(size):
         memories = [{"id": f"kb-{n}"} for n in rng.sample(range(max(8, int(50 * size))), 8)]
         yield {"type": "retrieval", "memories": memories, **shared}
         yield {"type": "outcome", "success": rng.random() < 0.6, **shared}
+
+
+def taught(size, round):
+    asked = questions(round)
+    for number in range(int(LESSONS * size)):
+        shared = {"bank": str(number % 5), "task": f"taught-{round}-{number}"}
+        yield {"type": "retrieval", "memories": [], "query": next(asked), **shared}
+        yield {"type": "outcome", "success": False, "feedback": advice(number), "teach": "playbook", **shared}
+
+
+def advice(number):
+    return f"Send it to desk {number % 20}."
 
 
 class Connected:
@@ -82,8 +97,49 @@ class Connected:
             "delete memory": lambda: bank.delete(memory=self._names.pop()),
             "delete conversation": lambda: kw.bank(str(next(talkers))).delete(conversation="0"),
             "erase": lambda: kw.bank(str(self._spare_banks.pop())).erase(),
+            "import lessons": lambda: (writer.send(taught(size, next(numbers))), kw.flush()),
+            "recall also": lambda: bank.recall(next(asked), also=["playbook"]),
+            "teach": lambda: writer.bank("0").outcome(
+                f"late-{next(numbers)}", False, feedback=advice(1), teach="playbook"
+            ),
+            "messages": lambda: kw.call(
+                AddMessages(bank="0", messages=[{"role": "user", "content": next(said)}])
+            ),
+            "instruct": lambda: kw.instruct(off=["plans"] if next(numbers) % 2 else []),
+            "usage": kw.usage,
+            "store: import": lambda: self._put_items(int(ITEMS * size), said),
+            "store: put": lambda: self._store.put(
+                ("users", "0"), f"new-{next(numbers)}", {"text": next(said)}
+            ),
+            "store: get": lambda: self._store.get(("users", "0"), "0", refresh_ttl=False),
+            "store: get and renew": lambda: self._store.get(("users", "0"), "0"),
+            "store: query": lambda: self._search(query=next(asked)),
+            "store: query with a filter": lambda: self._search(
+                query=next(asked), filter={"agent": {"$gt": 3}}
+            ),
+            "store: list": self._search,
+            "store: namespaces": lambda: self._store.list_namespaces(prefix=("users",)),
+            "store: delete": lambda: self._store.delete(("users", "0"), str(next(self._doomed))),
         }
-        self._spare_banks = list(range(BANKS))
+        self._spare_banks, self._keys, self._doomed = list(range(BANKS)), count(), count(0, BANKS)
+
+    @cached_property
+    def _store(self):
+        """Imported late, so that LangGraph's memory is not in the other rows."""
+        from keepworth.integrations.langgraph import KeepworthStore
+
+        return KeepworthStore(self._kw, index={"fields": ["text"]})
+
+    def _put_items(self, items, said):
+        from langgraph.store.base import PutOp
+
+        self._store.batch(
+            PutOp(("users", str(n % BANKS)), str(n), {"text": next(said), "agent": n // BANKS % 5}, ttl=600)
+            for n in islice(self._keys, items)
+        )
+
+    def _search(self, **options):
+        return self._store.search(("users", "0"), refresh_ttl=False, **options)
 
     def time(self, feature, calls):
         """The median seconds of a call, and the MB resident in the process that does the work."""
@@ -93,9 +149,16 @@ class Connected:
                 for memory in self._bank.memories(status=NAMING[feature])
                 if memory.text and not memory.version_of
             ]
+        if feature == "store: import":
+            self._store.list_namespaces()  # Loads LangGraph.
         taken = statistics.median(seconds(self._work[feature]) for _ in range(calls))
         self._kw.flush()  # What the calls left to do must not fall into the other store's timing.
         return taken, self._process.memory_info().rss / 2**20
+
+
+def written(path, events):
+    path.write_text("".join(json.dumps(event) + "\n" for event in events))
+    return path
 
 
 class Commands:
@@ -105,7 +168,7 @@ class Commands:
         self._data, numbers, spare_banks = folder / "data", count(1), list(range(BANKS))
         talkers = count(1)
         for name, events in (("turns", turns), ("outcomes", tasks)):
-            (folder / name).write_text("".join(json.dumps(event) + "\n" for event in events(size)))
+            written(folder / name, events(size))
         self._arguments = {
             "import turns": lambda: ["ingest", folder / "turns"],
             "import outcomes": lambda: ["ingest", folder / "outcomes"],
@@ -128,6 +191,10 @@ class Commands:
             "delete memory": lambda: ["delete", "0", "--memory", self._a_memory(), "--yes"],
             "delete conversation": lambda: ["delete", str(next(talkers)), "--conversation", "0", "--yes"],
             "erase": lambda: ["erase", str(spare_banks.pop()), "--yes"],
+            "import lessons": lambda: ["ingest", written(folder / "lessons", taught(size, next(numbers)))],
+            "recall also": lambda: ["recall", "0", next(questions(1)), "--also", "playbook"],
+            "instruct": lambda: ["instruct", "--off", "plans" if next(numbers) % 2 else "events"],
+            "usage": lambda: ["usage"],
         }
 
     def time(self, feature, calls):

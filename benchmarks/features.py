@@ -1,7 +1,8 @@
 """Every feature through every interface, at a usual size and at ten times that.
 
 The usual size is 10 banks with 500 turns and 2,000 tasks between them; at ten times, each bank is ten times
-larger. The two stores take turns, each in its own process, so that a slow spell of the machine hits both.
+larger. The last rows add a playbook taught by 300 tasks, and 300 items in a LangGraph store. The two stores
+take turns, each in its own process, so that a slow spell of the machine hits both.
 """
 
 import statistics
@@ -36,6 +37,12 @@ PLANS = {
     **dict.fromkeys(("remember", "update", "correct", "forget", "restore"), Plan(7, 3)),
     **dict.fromkeys(("add", "outcome"), Plan(9, 20)),
     **dict.fromkeys(("delete memory", "delete conversation", "erase"), Plan(3, 1, bulk=True)),
+    **dict.fromkeys(("import lessons", "store: import"), Plan(3, 1, bulk=True)),
+    **dict.fromkeys(("recall also", "teach", "messages", "usage"), Plan(9, 20)),
+    **dict.fromkeys(("store: get", "store: query", "store: query with a filter"), Plan(9, 20)),
+    **dict.fromkeys(("instruct", "store: put", "store: get and renew"), Plan(7, 3)),
+    **dict.fromkeys(("store: list", "store: namespaces"), Plan(9, 3, bulk=True)),
+    "store: delete": Plan(3, 1, bulk=True),
 }
 IMPORT_ROUNDS, MAX_CLI_ROUNDS = 5, 3
 
@@ -58,7 +65,7 @@ def close_store():
 
 
 @contextmanager
-def stores(interface, size, brokers):
+def stores(interface, size, brokers, plans):
     """Yields a function that times a feature on the usual store and then on the large one."""
     with ExitStack() as stack:
         processes = [stack.enter_context(new_process()) for _ in range(2)]
@@ -66,17 +73,18 @@ def stores(interface, size, brokers):
             stack.callback(lambda process=process: process.submit(close_store).result())
             process.submit(open_store, interface, scale * size, brokers).result()
         yield lambda feature: [
-            p.submit(time_store, feature, PLANS[feature].calls).result() for p in processes
+            p.submit(time_store, feature, plans[feature].calls).result() for p in processes
         ]
 
 
-def column(interface, size, brokers):
+def column(interface, quick, brokers):
     """An import can be made only once, so each of its rounds has new stores. The last ones serve the rest."""
     taken = defaultdict(list)
-    for left in reversed(range(IMPORT_ROUNDS)):
-        with stores(interface, size, brokers) as time_both:
-            for feature in IMPORTS if left else PLANS:
-                rounds = min(PLANS[feature].rounds, MAX_CLI_ROUNDS if interface == "CLI" else inf)
+    plans = {name: Plan(1, 1, plan.bulk) if quick else plan for name, plan in PLANS.items()}
+    for left in reversed(range(1 if quick else IMPORT_ROUNDS)):
+        with stores(interface, 0.1 if quick else 1, brokers, plans) as time_both:
+            for feature in IMPORTS if left else plans:
+                rounds = min(plans[feature].rounds, MAX_CLI_ROUNDS if interface == "CLI" else inf)
                 taken[feature] += [time_both(feature) for _ in range(rounds)]
     return [
         cell(*zip(*taken[name], strict=True), plan) if taken[name][0][0] else ""
@@ -101,7 +109,7 @@ def main():
     columns = []
     for interface in options.only:
         with Broker() if interface == "Kafka" else nullcontext() as broker:
-            columns.append(column(interface, 0.5 if options.quick else 1, broker and broker.address))
+            columns.append(column(interface, options.quick, broker and broker.address))
     print("In ms at the usual size / at ten times (growth in cost, memory at ten times)\n")
     print_table(("Feature", *options.only), zip(PLANS, *columns, strict=True))
 
