@@ -37,6 +37,13 @@ def test_the_lessons_page(tmp_path):
     assert "alice t-9" in run([sys.executable, "-c", blocks("docs/lessons.md", "python")], tmp_path)
 
 
+def test_the_langgraph_store_of_the_integrations_page(tmp_path):
+    (snippet,) = re.findall(
+        r"import keepworth\nfrom keepworth.integ.*", blocks("docs/integrations.md", "python"), re.S
+    )
+    assert run([sys.executable, "-c", snippet], tmp_path).count("I love pizza.") == 2
+
+
 def test_the_quickstart(tmp_path):
     printed = run([sys.executable, "-c", blocks("docs/quickstart.md", "python")], tmp_path)
     assert "Pro plan" in printed
@@ -69,3 +76,6 @@ def test_the_reference_and_schemas_match_the_code():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
