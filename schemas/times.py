@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta, timezone
 from typing import TypeVar
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Time = TypeVar("Time", datetime, datetime | None)
 
 

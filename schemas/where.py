@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from operator import ge, gt, le, lt
 from typing import Annotated, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec import Meta
 from keepworth.schemas import limits
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Label, Metadata, Name, Scalar
-from keepworth.schemas.times import zoned
+from keepworth.schemas.times import EPOCH, zoned
 
 Range = Annotated[dict[Literal["gte", "gt", "lte", "lt"], float | Label], Meta(min_length=1)]
 Condition = Scalar | Annotated[list[Scalar], Meta(max_length=limits.WHERE_VALUES)] | Range
@@ -25,7 +25,6 @@ Where = Annotated[
 
 _COMPARISONS = {"gte": ge, "gt": gt, "lte": le, "lt": lt}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ])")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Ordered(NamedTuple):
@@ -74,7 +73,7 @@ def ordered(value: Scalar) -> Ordered | None:
             time = zoned(datetime.fromisoformat(value)) if _ISO_DATE.match(value) else None
         except ValueError:
             return None
-        return Ordered("date", (time - _EPOCH) // timedelta(microseconds=1)) if time else None
+        return Ordered("date", (time - EPOCH) // timedelta(microseconds=1)) if time else None
     return None if value is None or isinstance(value, bool) else Ordered("number", value)
 
 

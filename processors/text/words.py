@@ -1,6 +1,5 @@
 """The words that carry a sentence's meaning, for comparing what was said with what is remembered."""
 
-import re
 from functools import lru_cache
 
 from keepworth.processors.text.keywords import keywords
@@ -21,10 +20,6 @@ def overlap(one: frozenset[str], other: frozenset[str]) -> float:
 def one_of(options: str) -> str:
     """A pattern for any of some whole words, given with spaces between them and `_` for a space within."""
     return rf"\b(?:{'|'.join(options.split()).replace('_', '[ ]')})\b"
-
-
-def either(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
 
 
 @lru_cache(maxsize=16_384)

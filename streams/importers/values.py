@@ -10,7 +10,7 @@ from typing import Any
 from dateutil import parser
 
 from keepworth.schemas.errors import InvalidError
-from keepworth.schemas.times import at_offset, zoned
+from keepworth.schemas.times import EPOCH, at_offset, zoned
 from keepworth.streams.importers.records import NeedsFlagError
 
 _NOTHING = frozenset(("", "null", "NULL", "None", "nan", "NaN", "NA", "N/A", "#N/A", "\\N", "undefined"))
@@ -22,7 +22,6 @@ _COMPACT_DATE = re.compile(r"(?:19|20)\d{6}(?:\d{6})?")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # dateutil reads "GMT+1" as POSIX does, an hour behind; JavaScript and people mean an hour ahead.
 _OFFSET_FRILLS = re.compile(r"(?:GMT|UTC)(?=[+-]\d)| \([A-Za-z ]+\)$")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIX_SECONDS = (10**8, 10**10)  # From 1973 to 2286, a range in which the size shows the unit.
 
 
@@ -86,7 +85,7 @@ def _moment(text: str, dates: str | None) -> datetime | None:
     for per_second in (1, 10**3, 10**6, 10**9):
         if _UNIX_SECONDS[0] <= number / per_second < _UNIX_SECONDS[1]:
             exact = int(text) if text.isdecimal() else number
-            return _EPOCH + timedelta(microseconds=exact * 10**6 // per_second)
+            return EPOCH + timedelta(microseconds=exact * 10**6 // per_second)
     return None
 
 

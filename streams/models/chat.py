@@ -10,6 +10,7 @@ from msgspec import Struct
 from pydantic import SecretStr
 
 from keepworth.schemas.settings.policy import PolicySettings
+from keepworth.streams.metrics import MODEL_TOKENS
 from keepworth.streams.models.chat_answers import (
     Completion,
     ModelOutageError,
@@ -97,6 +98,8 @@ class ChatClient:
                 body, refused = _without(body, field) or body, [*refused, field]
             else:
                 self._refused_fields = max(self._refused_fields, refused, key=len)
+                MODEL_TOKENS.labels("prompt").inc(completion.prompt_tokens)
+                MODEL_TOKENS.labels("completion").inc(completion.completion_tokens)
                 return completion
 
     def load_adapter(self, name: str, path: str) -> None:

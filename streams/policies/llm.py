@@ -143,8 +143,6 @@ class LlmPolicy:
             raise
         limits.prompt_tokens += completion.prompt_tokens
         limits.completion_tokens += completion.completion_tokens
-        metrics.MODEL_TOKENS.labels("prompt").inc(completion.prompt_tokens)
-        metrics.MODEL_TOKENS.labels("completion").inc(completion.completion_tokens)
         return completion
 
 

@@ -3,9 +3,9 @@
 import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from keepworth.schemas.api.status import Caller, Scope
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from keepworth.streams.hosts.node import Node
 
 T = TypeVar("T")
+Limit = Annotated[int, Meta(ge=1, le=1_000_000)]
+Offset = Annotated[int, Meta(ge=0, le=10**9)]
 
 
 class Route(NamedTuple):

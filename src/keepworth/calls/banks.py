@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 from heapq import nsmallest
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from keepworth.calls import Call, Route
+from keepworth.calls import Call, Limit, Offset, Route
 from keepworth.processors.display.listing import finder
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import NotFoundError
@@ -41,8 +41,8 @@ class ListBanks(Call[Banks], kw_only=True):
 
     route = Route("GET", "/v1/banks", "read")
     search: Label = ""
-    limit: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Limit = 100
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> Banks:
         found, whole = finder(self.search), self.search.strip()

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from heapq import nlargest
 from itertools import count
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from keepworth.calls import Call, Done, Route
+from keepworth.calls import Call, Done, Limit, Offset, Route
 from keepworth.calls._changes import apply
 from keepworth.processors.display.listing import natural
 from keepworth.processors.intake.admit import UNREADABLE, parse
@@ -45,8 +45,8 @@ class ListDeadLetters(Call[DeadLetters], kw_only=True):
     """Input that was refused, with the reason, newest first."""
 
     route = Route("GET", "/v1/dead-letters", "read")
-    limit: Annotated[int, Meta(ge=1, le=1_000_000)] = 1000
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Limit = 1000
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> DeadLetters:
         tenants = (

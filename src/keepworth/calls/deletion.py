@@ -77,9 +77,7 @@ class CheckDeletion(Call[Deletion], kw_only=True):
     def run(self, node: "Node", caller: Caller) -> Deletion:
         # A deletion that the index has yet to show must not pass for complete on an earlier one's receipt.
         key = node.reader(caller.tenant, self.bank).key
-        current = node.progress.await_bank(
-            key, lambda status, end: status.position >= end, node.change_wait_s
-        )
+        current = _await_fold(node, key)
         row = node.reader(caller.tenant, self.bank).row
         latest = next(reversed(row.receipts.values()), None)
         if latest is None:
@@ -149,6 +147,10 @@ def _remains_in(node: "Node") -> dict[str, str]:
     return stores
 
 
+def _await_fold(node: "Node", key: bytes) -> bool:
+    return node.progress.await_bank(key, lambda status, end: status.position >= end, node.change_wait_s)
+
+
 def _await_purge(node: "Node", event: events.Event) -> bool:
     deadline = time.monotonic() + (wait_s := node.settings.timeout_s / 2)
     if not node.progress.await_bank(event.key, lambda status, end: status.purged >= end, wait_s):
@@ -162,7 +164,7 @@ def _await_playbooks(node: "Node", row: BankRow, wait_s: float) -> bool:
 
     def purged(name: str) -> bool:
         key = bank_key(row.tenant, name)
-        if not node.progress.await_bank(key, lambda status, end: status.position >= end, node.change_wait_s):
+        if not _await_fold(node, key):
             return False
         deleted = node.reader(row.tenant, name).row.deleted_position
         return node.progress.await_bank(key, lambda status, _: status.purged >= deleted, wait_s)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from msgspec import Meta
 
-from keepworth.calls import Call, Changed, Route
+from keepworth.calls import Call, Changed, Offset, Route
 from keepworth.calls._changes import apply, await_row, change
 from keepworth.schemas import limits
 from keepworth.schemas.api.reports import ReviewItem, Reviews
@@ -77,7 +77,7 @@ class ListReviews(Call[Reviews], kw_only=True):
     route = Route("GET", "/v1/reviews", "read")
     bank: Name | None = None
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> Reviews:
         queue = _queue(node, caller, self.bank)

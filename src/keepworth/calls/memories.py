@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from keepworth.calls import Call, Route
+from keepworth.calls import Call, Limit, Offset, Route
 from keepworth.processors.display.listing import finder
 from keepworth.processors.display.memory_views import (
     is_deleted,
@@ -70,8 +70,8 @@ class ListMemories(Call[Memories], kw_only=True):
     speaker: Label | None = None
     search: Label | None = None
     order: Order = "newest"
-    limit: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Limit | None = None
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> Memories:
         require_valid(self.where)

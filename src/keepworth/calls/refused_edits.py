@@ -2,11 +2,11 @@
 
 from heapq import nlargest
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from keepworth.calls import Call, Route
+from keepworth.calls import Call, Limit, Offset, Route
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.events import Name
 from keepworth.schemas.stored.rows import RefusedEdit
@@ -27,8 +27,8 @@ class ListRefusedEdits(Call[RefusedEdits], kw_only=True):
 
     route = Route("GET", "/v1/refused-edits", "read")
     bank: Name | None = None
-    limit: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Limit = 100
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> RefusedEdits:
         if self.bank:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from keepworth.calls import Call, Done, Route
+from keepworth.calls import Call, Done, Offset, Route
 from keepworth.calls._changes import apply
 from keepworth.calls._documents import file_document
 from keepworth.schemas.api.status import Caller
@@ -74,7 +74,7 @@ class ListReleases(Call[Releases], kw_only=True):
 
     route = Route("GET", "/v1/releases", "read")
     limit: Annotated[int, Meta(ge=0, le=1000)] = 50
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    offset: Offset = 0
 
     def run(self, node: "Node", caller: Caller) -> Releases:
         serving = stored.serving(node.index, caller.tenant)

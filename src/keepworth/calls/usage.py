@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from keepworth.calls import Call, Done, Route
+from keepworth.calls import Call, Done, Limit, Offset, Route
 from keepworth.calls._documents import file_document
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.bank_keys import bank_key
@@ -58,8 +58,8 @@ class GetUsage(Call[Usage], kw_only=True):
 
     route = Route("GET", "/v1/usage", "read")
     bank: Name | None = None
-    limit: Annotated[int, Meta(ge=1, le=1_000_000)] = 100
-    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Limit = 100
+    offset: Offset = 0
     llm_price: Price | None = None
     critic_price: Price | None = None
     answerer_price: Price | None = None

@@ -4,7 +4,9 @@ from keepworth.calls import Changed
 from keepworth.cli._command import print_json, print_text
 
 
-def print_changed(changed: Changed, also: str, *, as_json: bool) -> None:
+def print_changed(
+    changed: Changed, also: str = "These said the same, and are now forgotten", *, as_json: bool
+) -> None:
     """`also` says what became of the other memories that it reached."""
     if as_json:
         print_json(changed)

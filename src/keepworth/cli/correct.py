@@ -17,4 +17,4 @@ def command(settings: Settings, bank: str, id: str, text: str, version: int | No
     """Replace the text of a memory, which keeps its id."""
     with connected(settings) as kw:
         changed = kw.bank(bank).correct(id, text, version=version)
-    print_changed(changed, "These said the same, and are now forgotten", as_json=as_json)
+    print_changed(changed, as_json=as_json)

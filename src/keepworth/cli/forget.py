@@ -16,4 +16,4 @@ def command(settings: Settings, bank: str, id: str, version: int | None, as_json
     """Hide a memory or turn, and what repeats it; `govern BANK restore ID` undoes it."""
     with connected(settings) as kw:
         changed = kw.bank(bank).forget(id, version=version)
-    print_changed(changed, "These said the same, and are now forgotten", as_json=as_json)
+    print_changed(changed, as_json=as_json)

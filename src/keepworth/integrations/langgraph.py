@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -27,6 +27,7 @@ from keepworth.schemas import limits
 from keepworth.schemas.errors import InvalidError
 from keepworth.sdk.asynchronous import AsyncKeepworth
 from keepworth.sdk.client import Keepworth
+from keepworth.sdk.encoding import bounded
 
 _CHARS_PER_CALL = limits.BATCH_BYTES // 8  # With room for escapes.
 _PUTS_PER_CALL = 64  # Few enough to embed well within a call's timeout.
@@ -59,7 +60,7 @@ class KeepworthStore(BaseStore):
         puts = {(op.namespace, op.key): self._put(op) for op in ops if isinstance(op, PutOp)}
         items = self._get([op for op in ops if isinstance(op, GetOp)])
         results = [items[op] if isinstance(op, GetOp) else self._read(op) for op in ops]
-        for some in _in_calls(puts.values()):
+        for some in bounded(puts.values(), _PUTS_PER_CALL, _CHARS_PER_CALL, _chars):
             self.kw.call(PutItems(items=some, event_id=uuid4().hex))
         return results
 
@@ -124,18 +125,8 @@ def _as_json(value: Mapping[str, Any]) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _in_calls(puts: Iterable[Put]) -> Iterator[list[Put]]:
-    some: list[Put] = []
-    chars = 0
-    for put in puts:
-        size = len(put.key) + len(put.value or "") + len(put.text)
-        if some and (len(some) == _PUTS_PER_CALL or chars + size > _CHARS_PER_CALL):
-            yield some
-            some, chars = [], 0
-        some.append(put)
-        chars += size
-    if some:
-        yield some
+def _chars(put: Put) -> int:
+    return len(put.key) + len(put.value or "") + len(put.text)
 
 
 def _fields_of(view: ItemView) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One bank."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -23,11 +22,10 @@ from keepworth.sdk.encoding import bank_names, given
 from keepworth.sdk.page import Page
 from keepworth.sdk.spool import said_at
 from keepworth.sdk.writer import BankWriter
+from keepworth.streams.failures import log
 
 if TYPE_CHECKING:
     from keepworth.sdk.client import Keepworth
-
-log = logging.getLogger("keepworth")
 
 
 class Bank(BankWriter):

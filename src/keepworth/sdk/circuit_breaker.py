@@ -1,7 +1,6 @@
 """Calls to Keepworth that must never hold up or break an agent."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -9,12 +8,11 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from keepworth.schemas.errors import InvalidError
+from keepworth.streams.failures import log
 
 T = TypeVar("T")
 REST_S = 5.0
 CALLS_IN_FLIGHT = 256
-
-log = logging.getLogger("keepworth")
 
 
 class CircuitBreaker:

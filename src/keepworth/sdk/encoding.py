@@ -1,9 +1,9 @@
 """Events on their way out: given ids and times before the first try, and cut into batches."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from keepworth.processors.intake.admit import require_small
 from keepworth.schemas.errors import InvalidError
 
+T = TypeVar("T")
 BATCH_EVENTS = 2_000
 BATCH_BYTES = 4 << 20
 
@@ -49,12 +50,17 @@ def encoded(events: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 
 def batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
+    return bounded(lines, BATCH_EVENTS, BATCH_BYTES, len)
+
+
+def bounded(items: Iterable[T], count: int, full: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Lists that each end at this `count`, or with the item that makes them `full`."""
+    batch: list[T] = []
     size = 0
-    for line in lines:
-        batch.append(line)
-        size += len(line)
-        if len(batch) == BATCH_EVENTS or size >= BATCH_BYTES:
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == count or size >= full:
             yield batch
             batch, size = [], 0
     if batch:
