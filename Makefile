@@ -32,7 +32,7 @@ model: .venv/.base
 	$(BIN)/python -m deploy.model.serve $(ARGS)
 
 bench: .venv/.peers
-	$(BIN)/python -m benchmarks --mem0 .venv/mem0/bin/python --peers .venv/streams/bin/python $(ARGS)
+	$(BIN)/python -m benchmarks --mem0 .venv/mem0/bin/python --quix .venv/streams/bin/python $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -50,5 +50,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv/mem0
 	.venv/mem0/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements-mem0.txt
 	$(PYTHON) -m venv .venv/streams
-	.venv/streams/bin/python -m pip install --quiet --requirement benchmarks/requirements-kafka.txt
+	.venv/streams/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements-kafka.txt
 	@touch $@

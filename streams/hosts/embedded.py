@@ -1,11 +1,13 @@
 """The embedded host: journal, tables and index in one folder, run by one process."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from keepworth.schemas.errors import DamagedError, UnavailableError
+from keepworth.schemas.events import Event, PublicEvent
 from keepworth.schemas.settings import Settings
 from keepworth.streams.hosts.folder_check import checked_folder, journal_behind
 from keepworth.streams.hosts.host import Host
@@ -27,6 +29,7 @@ from keepworth.streams.tables.partition import Partition
 
 SETTLE_S = 2.0
 MAX_UNFOLDED_RECORDS = 3_000
+_STEP_EVENTS = 100
 
 
 def open_embedded(settings: Settings) -> Host:
@@ -35,7 +38,7 @@ def open_embedded(settings: Settings) -> Host:
         resources.enter_context(checked_folder(settings.data, embedded=True))
         embedder = open_embedder(settings)
         require_stamp(settings.data / "journal", {})
-        journal = RocksJournal(settings.data / "journal", on_append=lambda: runner.wake(FoldStage.name))
+        journal = RocksJournal(settings.data / "journal", on_append=partial(_wake_fold, runner))
         resources.callback(journal.close)
         index = resources.enter_context(closing(open_edge(settings.data, embedder)))
         host = assemble(settings, journal, index, embedder, runner, resources)
@@ -83,6 +86,14 @@ def assemble(
     host = Host(Node(settings, intake, journal, index, embedder, progress), runner, resources)
     host.add_stages(partitions, fold)
     return host
+
+
+def _wake_fold(runner: Runner, appended: Sequence[Event]) -> None:
+    """Nobody waits for the few events of an agent's step, so a busy fold takes several steps' at once."""
+    if len(appended) <= _STEP_EVENTS and all(isinstance(e, PublicEvent) and not e.awaited for e in appended):
+        runner.nudge(FoldStage.name)
+    else:
+        runner.wake(FoldStage.name)
 
 
 def _settle(node: Node, partition: Partition) -> None:

@@ -1,40 +1,36 @@
 """The Faust application that runs a worker's stages.
 
-Every stage is a Faust service, which repeats its step whenever the runner wakes it. Intake and the fold also
-have an agent each, which awaits the stage's work on each batch of live records. Faust's tables and committed
-offsets are not used, because they can lose or repeat events: the agents start at the end of each partition
-and acknowledge nothing, so a rebalance waits for nothing.
+Faust's consumer group assigns the partitions, and every stage is a Faust service, which repeats its step
+whenever the runner wakes it. Intake and the fold read their own batches: a Faust stream would cost more for
+each record than all the rest of its path. Faust's tables and committed offsets can lose or repeat events.
 """
 
 import asyncio
 import ssl
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import faust
 import httpx
 from aiokafka.abc import AbstractTokenProvider
-from aiokafka.errors import IllegalStateError, KafkaConnectionError
+from aiokafka.errors import KafkaConnectionError
 from faust.app.base import BootStrategy
 from faust.types import TP
 
 from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.settings.kafka import KafkaSettings
 from keepworth.streams.failures import describe, log
-from keepworth.streams.kafka.assignment import Follower, Incoming
+from keepworth.streams.kafka.assignment import Follower
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.faust_patches import PatchedApp
 from keepworth.streams.stages.runner import Runner, spawn
 
 REJOIN_S = 60.0  # A worker that is alive but busy should not be put out of the group.
-RESTART_S = 1.0
+RESTART_S, WATCH_S = 1.0, 0.25
 STOP_S = TOKEN_WAIT_S = 10.0
-GATHER_S = 0.04  # A commit costs the same for one record as for twenty.
-BURST_RECORDS = 100
-BUFFERED_RECORDS = 256
+NEVER_S = 1e9
 
 
 class _StageService(faust.Service):
@@ -46,6 +42,15 @@ class _StageService(faust.Service):
         self.add_future(self._stage_runner.serve(self._stage))
 
 
+class _Subscription(faust.Service):
+    def __init__(self, app: faust.App, topics: Sequence[str]) -> None:
+        self._app, self._topics = app, topics
+        super().__init__()
+
+    async def on_start(self) -> None:
+        await self._app.consumer.subscribe(self._topics)
+
+
 class _StagesFirst(BootStrategy):
     """The stages start before the consumer, so they do not wait for the group to form."""
 
@@ -53,20 +58,27 @@ class _StagesFirst(BootStrategy):
     app: "_App"
 
     def server(self) -> Iterable[faust.ServiceT]:
-        return [*self.app.stage_services, *super().server()]
+        return [*self.app.stage_services, self.app.consumer, _Subscription(self.app, self.app.followed)]
 
 
 class _App(PatchedApp):
     BootStrategy = _StagesFirst
     stage_services: Sequence[faust.ServiceT] = ()
+    followed: Sequence[str] = ()
 
 
 class FaustApp:
     """Runs the application on an event loop of its own, and builds a new one if it crashes."""
 
     def __init__(
-        self, settings: KafkaSettings, group: str, runner: Runner, followers: Sequence[Follower]
+        self,
+        settings: KafkaSettings,
+        group: str,
+        topics: Sequence[str],
+        runner: Runner,
+        followers: Sequence[Follower],
     ) -> None:
+        self._topics = topics
         self._settings, self._group, self._runner, self._followers = settings, group, runner, followers
         self._failure: str | None = None
         self._stopping = threading.Event()
@@ -100,7 +112,7 @@ class FaustApp:
         starting = asyncio.ensure_future(app.start())
         try:
             while not self._stopping.is_set():
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(WATCH_S)
                 if starting.done():
                     starting.result()
                 if app.crash_reason:
@@ -112,53 +124,15 @@ class FaustApp:
     def _build(self) -> faust.App:
         app = _new_app(self._settings, self._group)
         app.stage_services = [_StageService(self._runner, stage.name) for stage in self._runner.stages]
-        for follower in self._followers:
-            topics = app.topic(*follower.topics, acks=False)
-            app.agent(topics, name=follower.name)(_agent(app, self._runner, follower))
+        app.followed = self._topics
 
         async def assigned(sender: faust.App, parts: set[TP], **_: Any) -> None:
             self._failure = None
             for follower in self._followers:
                 follower.assign([Part(*part) for part in parts])
-                self._runner.wake(follower.name)
 
         app.on_partitions_assigned.connect(assigned)  # type: ignore[arg-type]
         return app
-
-
-def _agent(app: faust.App, runner: Runner, follower: Follower) -> Callable[[faust.StreamT[bytes]], Any]:
-    async def deliver(stream: faust.StreamT[bytes]) -> None:
-        batch: list[tuple[Part, Incoming]] = []
-        skipped_to: dict[TP, int] = {}
-        async for event in stream.events():
-            message = event.message
-            position, headers = message.offset + 1, message.headers
-            record = Incoming(position, message.value, message.key, headers, message.timestamp)
-            batch.append((Part(*message.tp), record))
-            if position >= skipped_to.get(message.tp, 0):
-                skipped_to[message.tp] = await _skip_burst(app, message.tp, position)
-            if len(batch) == 1:
-                await asyncio.sleep(GATHER_S)
-            if stream.channel.empty() or len(batch) >= BUFFERED_RECORDS:  # type: ignore[attr-defined]
-                await runner.call(follower.name, partial(follower.deliver, batch))
-                if follower.is_behind:
-                    runner.wake(follower.name)
-                batch = []
-
-    return deliver
-
-
-async def _skip_burst(app: faust.App, part: TP, position: int) -> int:
-    """Leave a burst to the batch reader, which costs far less a record. Returns where Faust goes on.
-
-    The burst's last record still comes through Faust, and shows the follower the gap at once.
-    """
-    with suppress(AssertionError, IllegalStateError):  # The partition has just moved.
-        end = app.consumer.highwater(part) or 0
-        if end - position > BURST_RECORDS:
-            await app.consumer.seek(part, end - 1)
-            return end
-    return 0
 
 
 def _new_app(settings: KafkaSettings, group: str) -> _App:
@@ -171,18 +145,14 @@ def _new_app(settings: KafkaSettings, group: str) -> _App:
         broker_credentials=_credentials(settings),
         broker_client_id="keepworth",
         broker_session_timeout=session_s,
-        broker_heartbeat_interval=min(1.0, session_s / 4),
+        broker_heartbeat_interval=min(3.0, session_s / 4),
         broker_rebalance_timeout=REJOIN_S,
         broker_request_timeout=max(session_s, REJOIN_S) + 10,
-        broker_max_poll_records=BURST_RECORDS,
+        broker_max_poll_interval=NEVER_S,
+        broker_commit_interval=NEVER_S,
         consumer_auto_offset_reset="latest",
         consumer_metadata_max_age_ms=30_000,
-        stream_buffer_maxsize=BUFFERED_RECORDS,
         stream_wait_empty=False,
-        stream_recovery_delay=0,
-        key_serializer="raw",
-        value_serializer="raw",
-        topic_allow_declare=False,
         topic_disable_leader=True,
         web_enabled=False,  # It would listen on every interface, with no authentication.
         loop=asyncio.get_running_loop(),

@@ -31,6 +31,8 @@ from keepworth.streams.stages.runner import Runner
 from keepworth.streams.tables.owned import OwnedPartitions
 from keepworth.streams.tables.partition import Partition
 
+FOLD_GATHER_S = 0.1
+
 
 class Host:
     """It owns a node's stores and threads. `partitions` is None on an API node, which runs no stages."""
@@ -59,11 +61,17 @@ class Host:
         )
 
         followers = [counters.name, text.name, evolver.name, relay.name, purge.name]
-        runner.add(fold, wakes=followers, idle_s=fold_idle_s)
-        runner.add(relay)
-        runner.add(evolver, idle_s=0.25, notices=lambda: evolver.problems)
-        runner.add(text, wakes=[counters.name])  # The counters' stage publishes everyone's progress.
-        runner.add(purge, wakes=[counters.name])
+        runner.add(fold, wakes=followers, idle_s=fold_idle_s, gather_s=FOLD_GATHER_S)
+        runner.add(relay, when=lambda: any(each.has_relays for each in partitions))
+        runner.add(
+            evolver,
+            when=lambda: any(each.has_pending_turns for each in partitions),
+            idle_s=0.25,
+            notices=lambda: evolver.problems,
+        )
+        # The counters' stage publishes everyone's progress.
+        runner.add(text, wakes=[counters.name], when=lambda: any(each.outbox.text for each in partitions))
+        runner.add(purge, wakes=[counters.name], when=lambda: any(each.awaits_purge for each in partitions))
         runner.add(counters, wakes=[purge.name])
         if node.settings.retain_days:
             runner.add(RetentionStage(partitions, journal, node.settings.retain_days), idle_s=CHECK_EVERY_S)
@@ -73,7 +81,7 @@ class Host:
 
     def add_audit(self) -> None:
         """Keep checking the tables, and whichever other stores lie in the folder."""
-        audit = AuditStage(lambda: [self.node.journal, self.node.unchecked_index, *(self.partitions or ())])
+        audit = AuditStage([self.node.journal, self.node.unchecked_index], self.partitions or ())
         self.runner.add(audit, idle_s=AUDIT_EVERY_S, notices=lambda: audit.problems)
 
     def replace_checkpoint(self, partition: Partition) -> None:

@@ -19,7 +19,8 @@ from keepworth.streams.index.base import Index, RemoteIndex
 from keepworth.streams.index.stamp import require_index_stamp
 from keepworth.streams.journal.kafka import KafkaJournal
 from keepworth.streams.kafka.admin import Cluster
-from keepworth.streams.kafka.assignment import SWEEP_S, Follower
+from keepworth.streams.kafka.assignment import Follower
+from keepworth.streams.kafka.batch_consumer import FOLD_PACE, INTAKE_PACE, Pace, Tail
 from keepworth.streams.kafka.checkpoints import CHECK_EVERY_S, CheckpointStage, topic_name
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.intake_source import IntakeSource
@@ -110,12 +111,14 @@ class KafkaHost(Host):
 
         settings, journal, partitions = self.node.settings, self._journal, self._adopt_tables()
         source = IntakeSource(settings, self.node.intake.checks, journal, self.topics)
-        intake = Follower("intake", source, list(self.topics.by_name))
+        intake = Follower("intake", source, self._open_tail(INTAKE_PACE))
         self._checkpoints = checkpoints = self._open_checkpoints(partitions)
         restore = checkpoints.restore if checkpoints else lambda _: None
-        fold = Follower("fold", JournalSource(partitions, journal, self.progress, restore), [journal.topic])
-        self.runner.add(intake, idle_s=SWEEP_S)
-        self.add_stages(partitions, fold, fold_idle_s=SWEEP_S)
+        fold = Follower(
+            "fold", JournalSource(partitions, journal, self.progress, restore), self._open_tail(FOLD_PACE)
+        )
+        self.runner.add(intake, idle_s=0)
+        self.add_stages(partitions, fold, fold_idle_s=0)
         self.add_audit()
         if checkpoints:
             self.runner.add(checkpoints, idle_s=CHECK_EVERY_S)
@@ -128,11 +131,15 @@ class KafkaHost(Host):
             group = f"{settings.kafka_prefix}.node-{uuid4().hex[:12]}"
             intake.assign(self.topics.parts)
             fold.assign([Part(journal.topic, number) for number in range(journal.partitions)])
-            fold.step()  # Tables that do not fit the journal are refused now.
+            fold.take_up()  # Tables that do not fit the journal are refused now.
+        topics = [*self.topics.by_name, journal.topic]
         self._faust = self.resources.enter_context(
-            closing(FaustApp(settings, group, self.runner, [intake, fold]))
+            closing(FaustApp(settings, group, topics, self.runner, [intake, fold]))
         )
         self.resources.callback(self._hand_over, source, intake, fold)
+
+    def _open_tail(self, pace: Pace) -> Tail:
+        return self.resources.enter_context(closing(Tail(self.node.settings, pace)))
 
     def _fill(self, generation: str, partitions: OwnedPartitions, fold: Follower) -> None:
         """Another index is filled as after a restart: the journal is folded into new tables."""

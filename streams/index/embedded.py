@@ -21,7 +21,8 @@ from keepworth.streams.index.edge.shard import Fingerprint, fingerprint
 from keepworth.streams.index.edge.shard_set import ShardSet
 from keepworth.streams.storage.damage import note_damage
 from keepworth.streams.storage.disk_space import DiskFullError
-from keepworth.streams.storage.rocksdb import RESTART_REMEDY, Rocks, Write, reading
+from keepworth.streams.storage.rocksdb import RESTART_REMEDY, Write, reading
+from keepworth.streams.storage.write_back import WriteBackRocks
 
 BODIES = "bodies"
 # A point has a fingerprint under this key for as long as the shards' files must hold it unchanged.
@@ -56,7 +57,7 @@ class EdgeIndex:
         self._audited = b""
         with ExitStack() as stores:
             self._shards = stores.enter_context(closing(ShardSet(path)))
-            self._rocks = stores.enter_context(closing(Rocks(path / BODIES, synced=False)))
+            self._rocks = stores.enter_context(closing(WriteBackRocks(path / BODIES)))
             self.close = stores.pop_all().close
         self.search = self._shards.search
 
@@ -69,32 +70,37 @@ class EdgeIndex:
         draft.rename(path)
 
     def upsert(self, points: Sequence[Point]) -> None:
-        writes: list[Write] = []
+        keys = [_POINT + point.id.encode() for point in points]
+        bodies: dict[bytes, bytes] = {}
+        listings: list[Write] = []
         searchable: list[Point] = []
         withdrawn: dict[str, str] = {}
-        replaced: list[_Stored] = []
+        replaced: dict[str, _Stored] = {}
         with self._writing:
-            known = self._stored([point.id for point in points])
-            for point in points:
-                old = known.get(point.id)
-                if old and old.version > point.version:
-                    continue
-                replaced += [old] if old else []
+            for point, key, value in zip(points, keys, self._rocks.get_many(keys), strict=True):
+                if old := _decode(value) if value else None:
+                    if old.version > point.version:
+                        continue
+                    replaced[point.id] = old
                 in_shard = point.dense is not None or point.sparse is not None
                 if in_shard:
                     searchable.append(point)
-                elif in_shard := bool(old and old.in_shard):
+                elif in_shard := old is not None and old.in_shard:
                     withdrawn[point.id] = point.group
                 new = _Stored(point.epoch, point.body, point.version, point.group, point.bank, in_shard)
-                writes.append((_POINT + point.id.encode(), _encode(new)))
+                bodies[key] = _encode(new)
                 if old is None or old.group != new.group:
-                    writes += [(key, None) for key in _listings(point.id, old)] if old else []
-                    writes += [(key, b"") for key in _listings(point.id, new)]
-            fresh = self._not_in_shards(searchable, known)
+                    listings += [(each, None) for each in _listings(point.id, old)] if old else []
+                    listings += [(each, b"") for each in _listings(point.id, new)]
+            bodies |= _stale_notes(replaced.values())
+            fresh = self._not_in_shards(searchable, replaced)
             searchable = [point for point in searchable if point.id in fresh]
+            if not (listings or searchable or withdrawn):  # As with most counters, only the bodies change.
+                self._rocks.defer(bodies)
+                return
             # First, so that an erasure and a scrub can find whatever the shards hold.
-            changing = [*withdrawn, *(point.id for point in searchable if point.id in known)]
-            self._rocks.write(writes + _stale_notes(replaced) + self._without_fingerprints(changing))
+            changing = [*withdrawn, *(point.id for point in searchable if point.id in replaced)]
+            self._rocks.write([*bodies.items(), *listings, *self._without_fingerprints(changing)])
             if searchable:
                 self._shards.upsert(searchable)
                 self._unsynced |= fresh
@@ -209,7 +215,7 @@ class EdgeIndex:
         keys = (
             key for name, old in doomed.items() for key in (_POINT + name.encode(), *_listings(name, old))
         )
-        self._rocks.write([*((key, None) for key in keys), *_stale_notes(doomed.values())])
+        self._rocks.write([*((key, None) for key in keys), *_stale_notes(doomed.values()).items()])
 
 
 def stored_body(path: Path, name: str) -> str | None:
@@ -223,10 +229,10 @@ def _groups_in_shards(points: dict[str, _Stored]) -> dict[str, str]:
     return {name: stored.group for name, stored in points.items() if stored.in_shard}
 
 
-def _stale_notes(replaced: Iterable[_Stored]) -> list[Write]:
+def _stale_notes(replaced: Iterable[_Stored]) -> dict[bytes, bytes]:
     """Each has a new value, by which a scrub tells that it was renewed."""
     notes = {(_STALE_VECTORS if old.in_shard else _STALE_BODIES, old.bank) for old in replaced}
-    return [(kind + _hashed(bank), os.urandom(8)) for kind, bank in notes]
+    return dict.fromkeys((kind + _hashed(bank) for kind, bank in notes), os.urandom(8))
 
 
 def _listings(name: str, stored: _Stored) -> tuple[bytes, bytes]:

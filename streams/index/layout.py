@@ -1,5 +1,6 @@
 """Where rows lie in the index: each point's id, and the group that it is listed and searched in."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class SearchGroups(NamedTuple):
     rows: list[str]
 
 
+@lru_cache(maxsize=1 << 15)
 def point_id(key: bytes) -> str:
     """A UUID's text, as Qdrant returns it."""
     h = blake2b(key, digest_size=16).hexdigest()

@@ -9,8 +9,9 @@ import msgspec
 from keepworth.processors.text import keywords
 from keepworth.processors.text.inserted import as_said
 from keepworth.processors.text.passages import is_long, passages
+from keepworth.schemas.bank_keys import KEY_BYTES
 from keepworth.schemas.stored.rows import BankRow, Memory, TurnRow
-from keepworth.schemas.stored.tables import BANKS, DAYS, TABLES, TOTALS, TURNS, R, Table, bank_of
+from keepworth.schemas.stored.tables import BANKS, DAYS, EVIDENCE, TABLES, TOTALS, TURNS, R, Table, bank_of
 from keepworth.streams.index import filter_terms, layout
 from keepworth.streams.index.base import Index, Point, Sparse, text_hash
 from keepworth.streams.index.core_tag import core_tags
@@ -20,6 +21,7 @@ from keepworth.streams.tables.partition import Head
 # Bounds the time that one turn can take to embed, at about 120,000 characters. Keywords cover the rest.
 MAX_PASSAGES = 256
 MAX_PASSAGES_PER_CALL = 12  # So that a very long turn does not keep other tenants waiting.
+_TABLE_AND_BANK = 1 + KEY_BYTES
 _encode = msgspec.json.Encoder().encode
 
 
@@ -50,7 +52,13 @@ def current_points(
     gone: list[str] = []
     blanked: list[str] = []
     searchable: list[tuple[Point, str]] = []
+    groups: dict[bytes, tuple[str, str, int]] = {}
     for key in keys:
+        # Most rows are evidence. A bank's all have the same group, bank and epoch, and no text.
+        if (like := groups.get(key[:_TABLE_AND_BANK])) and (value := partition.value(key)):
+            body = _encode(EVIDENCE.decode(value)).decode()
+            points.append(Point(layout.point_id(key), like[0], version, body, like[1], like[2]))
+            continue
         table, owner = TABLES[key[0]], bank_of(key)
         # The bank is read before its rows: the other way round, erased text could get the new epoch.
         if owner not in banks:
@@ -68,6 +76,8 @@ def current_points(
         points.append(point)
         if isinstance(row, TurnRow):
             point.links = [layout.point_id(TURNS.key(owner, n)) for n in (row.previous, row.next) if n]
+        if table is EVIDENCE:
+            groups[key[:_TABLE_AND_BANK]] = group, point.bank, point.epoch
         if _searchable(row):
             weights = keywords.document_terms(row.text)
             point.time, point.sparse = row.time.timestamp(), Sparse(list(weights), list(weights.values()))

@@ -12,6 +12,7 @@ from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, 
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -123,7 +124,7 @@ class KafkaJournal:
             bank = event.key
             key = bank + self.writer + serial.to_bytes(6)
             records.append((self.topic, partition_of(bank, self.partitions), key, encode_event(event)))
-        return records
+        return sorted(records, key=itemgetter(1))  # A partition's records then travel in one request.
 
     def _keyed(self, partition: int, positions: Sequence[int]) -> Iterator[tuple[int, bytes, bytes]]:
         if positions:

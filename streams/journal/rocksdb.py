@@ -26,7 +26,7 @@ class RocksJournal:
 
     partitions = 1
 
-    def __init__(self, path: Path, on_append: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, path: Path, on_append: Callable[[Sequence[Event]], None] = lambda _: None) -> None:
         self._on_append = on_append
         self._rocks = Rocks(path, synced=True, remedy=JOURNAL_REMEDY)
         self.audit = self._rocks.audit
@@ -34,7 +34,7 @@ class RocksJournal:
         self._lock = threading.Lock()
         if self._rocks.get(_IDENTITY) is None:
             self._rocks.write([(_IDENTITY, uuid4().hex.encode())])
-        self.identity: str = self._rocks.get(_IDENTITY).decode()
+        self.identity = (self._rocks.get(_IDENTITY) or b"").decode()
 
     def append(self, events: Sequence[Event]) -> None:
         deleting = all(isinstance(event, Delete | Erase | Retract) for event in events)
@@ -91,7 +91,7 @@ class RocksJournal:
             end = self._end + len(encoded)
             self._rocks.write([*writes, (_END, end.to_bytes(8))])
             self._end = end
-        self._on_append()
+        self._on_append(events)
         return end
 
     def _batch(self, after: int, until: int) -> tuple[list[Record], int]:

@@ -1,31 +1,22 @@
 """Follows the partitions that a worker owns, so that each record is applied once and in order.
 
-Our own position decides what comes next. Faust's deliveries are applied where they continue it without a gap.
-For all else (a new owner, a backlog, a dropped message, compaction) the batch reader takes over.
+Our own position decides what comes next. One tail reads all the partitions that keep up. One that does not (a
+new owner, a backlog, an error) is read by itself until it has caught up.
 """
 
 import time
-from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from confluent_kafka import Message
+
+from keepworth.streams.kafka.batch_consumer import Tail
 from keepworth.streams.kafka.config import Part
 
-SWEEP_S = 0.5
+SWEEP_S, BUSY_SWEEP_S = 1.0, 3.0
 OPEN_READS = 3
-SHORT_GAP_RECORDS = 2_000
 
 Reading = Generator[tuple[Any, int], None, None]
-
-
-class Incoming(NamedTuple):
-    """A record of any topic. Its position is its offset plus one."""
-
-    position: int
-    value: bytes | None
-    key: bytes | None
-    headers: Sequence[tuple[str, Any]] | None
-    time_s: float
 
 
 class Batch(NamedTuple):
@@ -58,8 +49,8 @@ class Source(Protocol):
     def read(self, part: Part, after: int, until: int) -> Reading:
         """Batches of records from the batch reader, each with the position that it reaches."""
 
-    def records(self, part: Part, live: list[Incoming]) -> Any:
-        """Live deliveries in the form that `read` gives."""
+    def unpack(self, part: Part, messages: list[Message], reached: int) -> Iterable[tuple[Any, int]]:
+        """All the messages from the position up to `reached`, in the form that `read` gives."""
 
     def apply(self, batches: Sequence[Batch]) -> None:
         """Advance each position to `reached`. A batch may be empty."""
@@ -81,16 +72,15 @@ class _Feed:
 
 
 class Follower:
-    """Intake's or the fold's stage on Kafka. `step` and `deliver` take turns on the stage's thread."""
+    """Intake's or the fold's stage on Kafka. A step with nothing to do waits a moment for a record."""
 
-    def __init__(self, name: str, source: Source, topics: Sequence[str]) -> None:
-        self.name, self.topics = name, topics
-        self.is_behind = False
-        self._source = source
+    def __init__(self, name: str, source: Source, tail: Tail) -> None:
+        self.name = name
+        self._source, self._tail = source, tail
         self._assigned: frozenset[Part] | None = None
         self._feeds: dict[Part, _Feed] = {}
         self._swept_at = 0.0
-        self._reopening = False
+        self._reopening = self._busy = False
 
     def assign(self, parts: Collection[Part]) -> None:
         """From any thread. The next step opens and drops partitions to match."""
@@ -106,50 +96,34 @@ class Follower:
         return self._assigned == frozenset(self._feeds.copy())
 
     def step(self) -> bool:
-        """Follow the assignment, ask the brokers what is missing, and read a batch of it."""
-        if self._assigned is None:
-            return False
+        """Follow the assignment, and apply a batch of new records and of each of a few backlogs."""
+        opened = self.take_up()
+        if self._feeds and time.monotonic() - self._swept_at >= (BUSY_SWEEP_S if self._busy else SWEEP_S):
+            self._sweep()
+        positions = {part: self._source.position(part) for part in self._feeds}
+        lags = {part: lag for part, at in positions.items() if (lag := self._feeds[part].due - at) > 0}
+        self._tail.follow({part: at for part, at in positions.items() if part not in lags})
+        try:
+            batches = [*self._live(wait=not (lags or opened)), *self._read(lags)]
+            self._source.apply(batches)
+        except BaseException:
+            self.stop_reading()  # A read in progress is now past the position.
+            raise
+        self._busy = bool(batches)
+        return self._busy or opened
+
+    def take_up(self) -> bool:
+        """Open and drop partitions to match the assignment. Returns whether one was opened."""
         if self._reopening:
             self._follow_assignment(frozenset())
             self._reopening = False
-        opened = self._follow_assignment(self._assigned)
-        if time.monotonic() - self._swept_at >= SWEEP_S:
-            self._sweep()
-        with self._applying():
-            return self._read(self._lags()) or opened
-
-    def deliver(self, live: Sequence[tuple[Part, Incoming]]) -> bool:
-        """Apply Faust's deliveries. Those past a gap are dropped, and the reader is sent to fetch them too.
-
-        A short gap is read at once, while Faust holds what comes next. Its next delivery then continues the
-        position, so a partition that fell behind does not stay with the reader.
-        """
-        by_part: dict[Part, list[Incoming]] = {}
-        for part, record in live:
-            if part in self._feeds:
-                by_part.setdefault(part, []).append(record)
-        with self._applying():
-            self._source.apply([run for item in by_part.items() if (run := self._continuation(*item))])
-            while self._read({part: lag for part, lag in self._lags().items() if lag <= SHORT_GAP_RECORDS}):
-                pass
-        return bool(by_part)
+        return self._assigned is not None and self._follow_assignment(self._assigned)
 
     def stop_reading(self) -> None:
         for feed in self._feeds.values():
             feed.stop_reading()
 
-    @contextmanager
-    def _applying(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.stop_reading()  # A read in progress is now past the position.
-            raise
-        finally:
-            self.is_behind = bool(self._lags())
-
     def _follow_assignment(self, assigned: frozenset[Part]) -> bool:
-        """Returns whether a partition was opened."""
         for part in self._feeds.keys() - assigned:
             self._feeds.pop(part).stop_reading()
             self._source.drop(part)
@@ -160,7 +134,7 @@ class Follower:
         return bool(gained)
 
     def _sweep(self) -> None:
-        """Faust has until the next sweep to deliver what the broker holds at this one."""
+        """The tail has until the next sweep to deliver what the broker holds at this one."""
         ends = self._source.sweep(self._feeds.keys())
         for part in self._feeds.keys() - ends.keys():
             self._feeds[part].stop_reading()
@@ -171,24 +145,15 @@ class Follower:
             feed.due, feed.ended = min(due, end), end
         self._swept_at = time.monotonic()
 
-    def _continuation(self, part: Part, live: list[Incoming]) -> Batch | None:
-        """The deliveries that follow the position without a gap."""
-        feed, position = self._feeds[part], self._source.position(part)
-        run: list[Incoming] = []
-        for record in live:
-            if record.position == position + 1 and not feed.reading:
-                run.append(record)
-                position += 1
-            elif record.position > position:
-                feed.due = max(feed.due, record.position)
-        return Batch(part, self._source.records(part, run), position) if run else None
+    def _live(self, *, wait: bool) -> list[Batch]:
+        return [
+            Batch(part, records, stop, reached - stop + behind)
+            for part, (messages, reached, behind) in self._tail.poll(wait=wait).items()
+            for records, stop in self._source.unpack(part, messages, reached)
+        ]
 
-    def _lags(self) -> dict[Part, int]:
-        lags = {part: feed.due - self._source.position(part) for part, feed in self._feeds.items()}
-        return {part: lag for part, lag in lags.items() if lag > 0}
-
-    def _read(self, lags: dict[Part, int]) -> bool:
-        """Apply one batch from each of a few partitions: those being read, and then the least behind."""
+    def _read(self, lags: dict[Part, int]) -> list[Batch]:
+        """One batch from each of a few partitions: those being read, and then the least behind."""
         batches = []
         for part in sorted(lags, key=lambda part: (not self._feeds[part].reading, lags[part]))[:OPEN_READS]:
             feed = self._feeds[part]
@@ -199,5 +164,4 @@ class Follower:
             if reached == feed.until:
                 feed.stop_reading()
             batches.append(Batch(part, records, reached, feed.due - reached))
-        self._source.apply(batches)
-        return bool(batches)
+        return batches

@@ -1,8 +1,9 @@
-"""The batch reader: a stretch of one partition, read outside any group's membership."""
+"""The readers: a stretch of one partition, or the new records of many. Neither joins a group."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
@@ -12,7 +13,37 @@ from keepworth.streams.kafka.config import Part, client_config, failure, reporte
 
 BATCH_RECORDS = 5_000
 SEEK_RECORDS = 2_000  # A seek costs about as much as reading this many events.
-_PREFETCH_KB = 4 << 10
+POLL_S = 0.2
+_GATHER_S_PER_RECORD = 0.01
+
+
+class Pace(NamedTuple):
+    """A batch of a hundred costs little more than a batch of ten, so a tail trades some delay for CPU.
+
+    The broker holds each fetch for `fetch_s`. A busy tail then lets records gather for up to `gather_s`.
+    """
+
+    fetch_s: float
+    gather_s: float
+
+
+INTAKE_PACE = Pace(0.1, 0.5)
+FOLD_PACE = Pace(0, 0.1)  # Calls such as `forget` wait for the fold.
+
+
+def _reader_config(settings: KafkaSettings) -> dict[str, Any]:
+    return client_config(settings) | {
+        "group.id": f"{settings.kafka_prefix}.reader",  # The library needs one. It is never joined.
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "error",
+        "isolation.level": "read_committed",
+        "queued.max.messages.kbytes": 4 << 10,
+        "max.partition.fetch.bytes": 256 << 10,  # These are compressed bytes.
+        # The defaults would stall a full queue for a second, and the next read behind a long poll.
+        "fetch.queue.backoff.ms": 5,
+        "fetch.wait.max.ms": 20,
+    }
 
 
 class BatchConsumer:
@@ -22,19 +53,7 @@ class BatchConsumer:
         self._wait_s = settings.timeout_s
         self._idle: list[Consumer] = []
         self._closed = False
-        self._config = client_config(settings) | {
-            "group.id": f"{settings.kafka_prefix}.reader",  # The library needs one. It is never joined.
-            "enable.auto.commit": False,
-            "enable.auto.offset.store": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "error",
-            "isolation.level": "read_committed",
-            "queued.max.messages.kbytes": _PREFETCH_KB,
-            "max.partition.fetch.bytes": 256 << 10,  # These are compressed bytes.
-            # The defaults would stall a full queue for a second, and the next read behind a long poll.
-            "fetch.queue.backoff.ms": 5,
-            "fetch.wait.max.ms": 20,
-        }
+        self._config = _reader_config(settings) | {"enable.partition.eof": True}
 
     def read(self, part: Part, after: int, until: int) -> Generator[tuple[list[Message], int], None, None]:
         """Batches of the messages in (after, until], each with the position that it reaches."""
@@ -92,6 +111,64 @@ class BatchConsumer:
             if reached > after:
                 return messages, min(reached, until)
         raise UnavailableError(f"Kafka sent nothing from {part.topic} for {self._wait_s:g} s.")
+
+
+class Arrived(NamedTuple):
+    """A partition's messages up to the position `reached`, past which `behind` more are known to lie."""
+
+    messages: list[Message]
+    reached: int
+    behind: int
+
+
+class Tail:
+    """The new records of many partitions, in batches. For one thread.
+
+    It reports no error: a partition that it cannot read falls behind, and `BatchConsumer` then says why.
+    """
+
+    def __init__(self, settings: KafkaSettings, pace: Pace) -> None:
+        fetching = {
+            "fetch.min.bytes": 64 << 10 if pace.fetch_s else 1,
+            "fetch.wait.max.ms": int(1000 * (pace.fetch_s or POLL_S)),
+            "queued.max.messages.kbytes": 1 << 10,
+        }
+        self._consumer = Consumer(_reader_config(settings) | fetching)
+        self._positions: dict[Part, int] = {}
+        self._max_gather_s, self._gather_s = pace.gather_s, 0.0
+
+    def follow(self, positions: Mapping[Part, int]) -> None:
+        """From now on, read these partitions, each from past its position."""
+        if positions == self._positions:
+            return
+        with reported("follow the topics"):
+            if old := self._positions.items() - positions.items():
+                self._consumer.incremental_unassign([TopicPartition(*part) for part, _ in old])
+            new, self._positions = positions.items() - self._positions.items(), dict(positions)
+            if new:
+                self._consumer.incremental_assign([TopicPartition(*part, after) for part, after in new])
+
+    def poll(self, *, wait: bool) -> dict[Part, Arrived]:
+        by_part: dict[tuple[Any, Any], list[Message]] = {}
+        with reported("follow the topics"):
+            for message in self._gather() if wait else self._consumer.consume(BATCH_RECORDS, 0):
+                if message.error() is None:
+                    by_part.setdefault((message.topic(), message.partition()), []).append(message)
+            return {Part(*part): self._arrived(Part(*part), messages) for part, messages in by_part.items()}
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _gather(self) -> list[Message]:
+        first = self._consumer.consume(1, POLL_S)
+        more = self._consumer.consume(BATCH_RECORDS - 1, self._gather_s) if first else []
+        self._gather_s = min(self._max_gather_s, _GATHER_S_PER_RECORD * len(more) + self._gather_s / 2)
+        return first + more
+
+    def _arrived(self, part: Part, messages: list[Message]) -> Arrived:
+        reached = self._positions[part] = position_of(messages[-1])
+        _, end = self._consumer.get_watermark_offsets(TopicPartition(*part), cached=True)
+        return Arrived(messages, reached, max(0, end - reached))
 
 
 def position_of(message: Message) -> int:

@@ -3,13 +3,10 @@
 Check each override when the pin in pyproject.toml moves.
 """
 
-from typing import Any
-
 import faust
 from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
 from mode.threads import WorkerThread
-
-FETCH_WAIT_MS = 50
 
 
 class _DaemonThread(WorkerThread):
@@ -23,12 +20,11 @@ class _DaemonThread(WorkerThread):
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     Worker = _DaemonThread
 
-    def _create_worker_consumer(self, transport: driver.Transport) -> Any:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._isolation_level = "read_committed"  # Faust would deliver aborted transactions.
-        # One fetch is in flight at a time, so Faust's long poll of idle partitions would hold up busy ones.
-        consumer._fetch_max_wait_ms = FETCH_WAIT_MS
-        return consumer
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        """The consumer only holds our place in the group. Unless it is paused, it fetches records too."""
+        consumer = self._ensure_consumer()
+        consumer.pause(*consumer.assignment())
+        await super().on_partitions_assigned(assigned, generation_id)
 
 
 class _Consumer(driver.Consumer):

@@ -6,7 +6,6 @@ again, with the same ids, and the fold applies them once.
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any
@@ -21,12 +20,11 @@ from keepworth.schemas.events import Event
 from keepworth.schemas.settings.kafka import KafkaSettings
 from keepworth.streams.importers import Options, read_record
 from keepworth.streams.journal.kafka import KafkaJournal
-from keepworth.streams.kafka.assignment import Batch, Incoming, Reading
+from keepworth.streams.kafka.assignment import Batch, Reading
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.intake_topics import IntakeTopics
 from keepworth.streams.kafka.public_topics import admit_public, unwrapped
 
-COMMIT_S = 0.1
 REVIEW_S = 5.0
 # A public record may name any tenant. One that names none is the default's, whoever opened this node.
 _PUBLIC_CALLER = Caller()
@@ -42,7 +40,7 @@ class IntakeSource:
         self._positions: dict[Part, int] = {}
         self._topic_ids: dict[Part, str] = {}
         self._committed: dict[Part, int] = {}
-        self._committed_at = self._reviewed_at = time.monotonic()
+        self._reviewed_at = time.monotonic()
 
     def takes(self, part: Part) -> bool:
         return part.topic in self._topics.by_name
@@ -80,54 +78,54 @@ class IntakeSource:
                 f"The topic {part.topic} was created again, and will be read from its start."
             )
         if (start := min(until, self._topics.cluster.starts([part])[part])) > after:
-            yield [_Expired(start - after, start)], start
-        with closing(self._journal.reader.read(part, max(after, start), until)) as batches:
-            for messages, reached in batches:
-                yield list(map(_incoming, messages)), reached
+            yield _Expired(start - after), start
+        yield from self._journal.reader.read(part, max(after, start), until)
 
-    def records(self, part: Part, live: list[Incoming]) -> list[Incoming]:
-        return live
+    def unpack(self, part: Part, messages: list[Message], reached: int) -> list[tuple[list[Message], int]]:
+        return [(messages, reached)]
 
     def apply(self, batches: Sequence[Batch]) -> None:
         if not batches:
             return
         now = datetime.now(UTC)
         events: list[Event] = []
-        for part, records, *_ in batches:
-            # Offsets start again in a topic that is created again, so default ids include the topic's id.
-            name = f"kafka-{blake2b(self._topic_ids[part].encode(), digest_size=6).hexdigest()}-{part.number}"
-            for record in records:
-                events += self._events(part, record, name, now)
+        for part, records, reached, _ in batches:
+            if isinstance(records, _Expired):
+                reason = f"Kafka's retention deleted {records.count:,} records before any worker read them."
+                arrival = Arrival(self._caller(part), now)
+                events.append(self._intake.refuse(b"", arrival, reason, _place(part) + str(reached - 1)))
+            else:
+                events += self._events(part, records, now)
         self._journal.append(events)
         self._positions.update({batch.part: batch.reached for batch in batches})
-        if time.monotonic() - self._committed_at >= COMMIT_S:
-            self.commit()
+        self.commit()
 
     def commit(self) -> None:
         if moved := dict(self._positions.items() - self._committed.items()):
             self._topics.commit(moved, self._topic_ids)
-            self._committed, self._committed_at = dict(self._positions), time.monotonic()
+            self._committed = dict(self._positions)
 
-    def _events(self, part: Part, record: "Incoming | _Expired", name: str, now: datetime) -> Iterator[Event]:
-        intake, offset = self._intake, record.position - 1
-        source = f"{part.topic}, partition {part.number}, offset {offset}"
-        kind = self._topics.kinds.get(part.topic)
-        caller = _PUBLIC_CALLER if kind else self._log_caller
-        if isinstance(record, _Expired):
-            reason = f"Kafka's retention deleted {record.records:,} records before any worker read them."
-            yield intake.refuse(b"", Arrival(caller, now), reason, source)
-            return
-        written = datetime.fromtimestamp(record.time_s, UTC) if 0 < record.time_s < now.timestamp() else None
-        arrival = Arrival(caller, now, written)
-        if kind:
-            raw = unwrapped(record.value or b"", record.headers, kind)
-            yield admit_public(intake, raw, arrival, f"{name}-{offset}", source)
-        elif record.value:  # A user's own topic may be compacted, and then has tombstones.
-            key = record.key and record.key.decode(errors="replace")
-            options = msgspec.structs.replace(self._options, default_bank=key) if key else self._options
-            for number, fields in enumerate(read_record(record.value, source, options)):
-                raw = msgspec.json.encode(fields)
-                yield admit_public(intake, raw, arrival, f"{name}-{offset}-{number}", source)
+    def _caller(self, part: Part) -> Caller:
+        return _PUBLIC_CALLER if part.topic in self._topics.kinds else self._log_caller
+
+    def _events(self, part: Part, messages: list[Message], now: datetime) -> Iterator[Event]:
+        intake, kind, caller = self._intake, self._topics.kinds.get(part.topic), self._caller(part)
+        # Offsets start again in a topic that is created again, so default ids include the topic's id.
+        name = f"kafka-{blake2b(self._topic_ids[part].encode(), digest_size=6).hexdigest()}-{part.number}"
+        place, now_ms = _place(part), now.timestamp() * 1000
+        for message in messages:
+            offset, value, (_, time_ms) = message.offset(), message.value(), message.timestamp()
+            written = datetime.fromtimestamp(time_ms / 1000, UTC) if 0 < time_ms < now_ms else None
+            arrival, source = Arrival(caller, now, written), f"{place}{offset}"
+            if kind:
+                raw = unwrapped(value or b"", _headers(message), kind)
+                yield admit_public(intake, raw, arrival, f"{name}-{offset}", source)
+            elif value:  # A user's own topic may be compacted, and then has tombstones.
+                key = (message.key() or b"").decode(errors="replace")
+                options = msgspec.structs.replace(self._options, default_bank=key) if key else self._options
+                for number, fields in enumerate(read_record(value, source, options)):
+                    raw = msgspec.json.encode(fields)
+                    yield admit_public(intake, raw, arrival, f"{name}-{offset}-{number}", source)
 
     def _is_stale(self, part: Part, end: int) -> bool:
         """Whether the position is one in a topic that was since created again, or cut back."""
@@ -137,16 +135,18 @@ class IntakeSource:
 class _Expired(msgspec.Struct):
     """Stands for the records up to a position that are no longer in the topic."""
 
-    records: int
-    position: int
+    count: int
 
 
-def _incoming(message: Message) -> Incoming:
-    position, time_s = message.offset() + 1, message.timestamp()[1] / 1000  # type: ignore[operator]
-    headers: Any = None
-    with suppress(UnicodeError, SystemError):  # A header's name that is not UTF-8 must not stop intake.
-        headers = message.headers()
-    return Incoming(position, message.value(), message.key(), headers, time_s)
+def _place(part: Part) -> str:
+    return f"{part.topic}, partition {part.number}, offset "
+
+
+def _headers(message: Message) -> Any:
+    try:
+        return message.headers()
+    except (UnicodeError, SystemError):  # A header's name that is not UTF-8 must not stop intake.
+        return None
 
 
 def _log_options(fields: dict[str, str]) -> Options:

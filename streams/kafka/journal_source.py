@@ -1,13 +1,15 @@
 """The fold's side of a worker: journal partitions into local tables."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+
+from confluent_kafka import Message
 
 from keepworth.schemas.errors import ConflictError
 from keepworth.streams.index.progress import Progress
 from keepworth.streams.journal.kafka import KafkaJournal
-from keepworth.streams.kafka.assignment import Batch, Incoming, Reading
+from keepworth.streams.kafka.assignment import Batch, Reading
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.rewrites import Contents, RewrittenPartition
 from keepworth.streams.storage.format_check import REBUILD
@@ -77,8 +79,8 @@ class JournalSource:
     def read(self, part: Part, after: int, until: int) -> Reading:
         return self._followed[part].read(after, until)
 
-    def records(self, part: Part, live: list[Incoming]) -> Contents:
-        return self._followed[part].live(live)
+    def unpack(self, part: Part, messages: list[Message], reached: int) -> Iterator[tuple[Contents, int]]:
+        return self._followed[part].unpack(messages, self.position(part), reached)
 
     def apply(self, batches: Sequence[Batch]) -> None:
         """A former owner that wakes in mid-purge may write back text that was deleted since it stopped."""

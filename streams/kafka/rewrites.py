@@ -14,7 +14,6 @@ from confluent_kafka import Message
 from keepworth.schemas.bank_keys import KEY_BYTES
 from keepworth.streams.journal.base import Record
 from keepworth.streams.journal.rewrite_index import REMOVED, Rewrite, RewriteIndex
-from keepworth.streams.kafka.assignment import Incoming
 from keepworth.streams.kafka.batch_consumer import BATCH_RECORDS, BatchConsumer, position_of
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.producer import Outgoing
@@ -46,26 +45,21 @@ class RewrittenPartition:
             has_gap = records < end - after
 
     def read(self, after: int, until: int) -> Generator[tuple[Contents, int], None, None]:
-        """It looks ahead only at a gap, so an original whose rewrite is not yet known is given as it is."""
         with closing(self._reader.read(self._part, after, until)) as batches:
             for messages, reached in batches:
-                records = [(m.offset() + 1, v) for m in messages if (v := m.value()) and v[:1] != _MARK]  # type: ignore[operator]
-                rewrites = _rewrites_among(messages) if len(records) < len(messages) else []
-                self._index.add(rewrites, reached)
-                if len(messages) < reached - after:
-                    self.look_ahead()
-                for some, stop in self._overlaid(records, after, reached):
-                    yield Contents(some, [each for each in rewrites if after < each.at <= stop]), stop
-                    after = stop
+                yield from self.unpack(messages, after, reached)
+                after = reached
 
-    def live(self, run: Sequence[Incoming]) -> Contents:
-        """Records that were delivered without a gap, as `read` would give them."""
-        records = [(each.position, each.value) for each in run if is_event(each.value)]
-        found = (_rewrite(r.position, r.key, r.value, r.headers) for r in run if not is_event(r.value))
-        rewrites = [each for each in found if each]
-        self._index.add(rewrites, run[-1].position)
-        batches = self._overlaid(records, run[0].position - 1, run[-1].position)  # type: ignore[arg-type]
-        return Contents([record for some, _ in batches for record in some], rewrites)
+    def unpack(self, messages: Sequence[Message], after: int, reached: int) -> Iterator[tuple[Contents, int]]:
+        """It looks ahead only at a gap, so an original whose rewrite is not yet known is given as it is."""
+        records = [(m.offset() + 1, v) for m in messages if (v := m.value()) and v[:1] != _MARK]  # type: ignore[operator]
+        rewrites = _rewrites_among(messages) if len(records) < len(messages) else []
+        self._index.add(rewrites, reached)
+        if len(messages) < reached - after:
+            self.look_ahead()
+        for some, stop in self._overlaid(records, after, reached):
+            yield Contents(some, [each for each in rewrites if after < each.at <= stop]), stop
+            after = stop
 
     def fetch(self, positions: Sequence[int]) -> Iterator[tuple[int, bytes, bytes]]:
         """The position, key and current value of those that exist."""
@@ -117,13 +111,14 @@ def _value(message: Message) -> bytes:
 
 
 def _rewrites_among(messages: Sequence[Message]) -> list[Rewrite]:
-    others = (m for m in messages if not is_event(m.value()))
-    return [each for m in others if (each := _rewrite(position_of(m), m.key(), m.value(), m.headers()))]
+    return [each for message in messages if not is_event(message.value()) and (each := _rewrite(message))]
 
 
-def _rewrite(at: int, key: bytes | None, value: bytes | None, headers: Any) -> Rewrite | None:
+def _rewrite(message: Message) -> Rewrite | None:
     """Heartbeats have no header. Nor have the tombstones of format 1, whose events an `erase` covers."""
-    header = dict(headers or ()).get(_HEADER)
+    headers: Any = message.headers()
+    header, key = dict(headers or ()).get(_HEADER), message.key()
     if header is None or key is None:
         return None
-    return Rewrite(at, int.from_bytes(header[:8]), value is None, key[:KEY_BYTES], header[8:])
+    removes = message.value() is None
+    return Rewrite(position_of(message), int.from_bytes(header[:8]), removes, key[:KEY_BYTES], header[8:])

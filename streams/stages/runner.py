@@ -1,8 +1,8 @@
 """The runner: the one place that starts a thread or wakes a stage.
 
 Each stage has a thread of its own, so a slow one delays no other. In the embedded host that thread repeats
-the stage's step (`start`). On Kafka, Faust's services and agents await the steps (`serve` and `call`), which
-still execute on that thread, because they block.
+the stage's step (`start`). On Kafka, Faust's services await the steps (`serve`), which still
+execute on that thread, because they block.
 """
 
 import sys
@@ -20,7 +20,6 @@ from keepworth.streams.stages.base import Stage
 
 T = TypeVar("T")
 R = TypeVar("R")
-Work = Callable[[], bool]
 Notices = Callable[[], Sequence[Problem]]
 SWITCH_INTERVAL_S = 0.001
 MIN_BACKOFF_S, MAX_BACKOFF_S = 0.1, 10.0
@@ -60,14 +59,24 @@ class Runner:
         stage: Stage,
         *,
         wakes: Sequence[str] = (),
+        when: Callable[[], bool] = lambda: True,
         idle_s: float = 1.0,
+        gather_s: float = 0.0,
         notices: Notices = tuple,
     ) -> None:
-        """After a step that did work, the stages in `wakes` are woken. An idle stage steps every `idle_s`.
+        """After a step that did work, the stages in `wakes` are woken, each only if its own `when` says so.
 
-        `notices` names trouble that the stage is handling by itself, without raising.
+        An idle stage steps every `idle_s`, or with 0 does its own waiting. For `gather_s` after it has
+        worked, a `nudge` leaves it be. `notices` names trouble that it is handling by itself, without
+        raising.
         """
-        self._jobs[stage.name] = _Job(stage, idle_s, lambda: self.wake(*wakes), notices)
+
+        def wake_followers() -> None:
+            for name in wakes:
+                if (job := self._jobs.get(name)) and job.when():
+                    job.wake()
+
+        self._jobs[stage.name] = _Job(stage, when, notices, wake_followers, idle_s, gather_s)
 
     def every(self, seconds: float, name: str, chore: Callable[[], object]) -> None:
         """Start repeating a chore. Its failures are logged, but hold up no event, so they are no problems."""
@@ -83,13 +92,6 @@ class Runner:
         """Repeat a stage's step from an event loop, until cancelled or stopped."""
         await self._jobs[name].serve()
 
-    async def call(self, name: str, work: Work) -> None:
-        """Run other work of a stage between two of its steps. A failure is reported like a step's.
-
-        While the stage is failing the work is skipped, so it must be work that a later step makes up for.
-        """
-        await self._jobs[name].call(work)
-
     def offload(self, name: str, work: Callable[[], object]) -> None:
         """Run a stage's slow call on a thread that nothing waits for, and then wake the stage."""
 
@@ -103,6 +105,11 @@ class Runner:
         for name in names:
             if job := self._jobs.get(name):
                 job.wake()
+
+    def nudge(self, name: str) -> None:
+        """Wake a stage for work that nobody waits for, and that is cheaper in batches."""
+        if (job := self._jobs.get(name)) and not job.gathering:
+            job.wake()
 
     def failure(self, name: str) -> str | None:
         """Why the stage's latest step failed, if it did."""
@@ -131,17 +138,24 @@ class _Chore:
         return False
 
 
+@dataclass
 class _Job:
     """A stage with its thread, its wake-up and its back-off."""
 
-    def __init__(self, stage: Stage, idle_s: float, on_work: Callable[[], None], notices: Notices) -> None:
-        self.stage, self.notices = stage, notices
+    stage: Stage
+    when: Callable[[], bool]
+    notices: Notices
+    on_work: Callable[[], None]
+    idle_s: float
+    gather_s: float
+
+    def __post_init__(self) -> None:
         self.failure: str | None = None
-        self._idle_s, self._on_work = idle_s, on_work
+        self.gathering = False
         self._backoff_s = 0.0
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._wake_service: Callable[[], object] | None = None
-        self._requests: SimpleQueue[tuple[Work, Future[bool]] | None] = SimpleQueue()
+        self._requests: SimpleQueue[Future[None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -171,53 +185,46 @@ class _Job:
         while not self._stopping.is_set():
             woken.clear()
             self._woken.clear()
-            if await self._request(self._drain):
-                continue
+            self._thread = self._thread or spawn(self.stage.name, self._answer_requests)
+            self._requests.put(drained := Future[None]())
+            await asyncio.wrap_future(drained)
             if self.failure:
                 await asyncio.sleep(self._backoff_s)
             else:
-                timer = loop.call_later(self._idle_s, woken.set)
+                timer = loop.call_later(self.idle_s, woken.set)
                 await woken.wait()
                 timer.cancel()
 
-    async def call(self, work: Work) -> None:
-        await self._request(lambda: self.failure is None and self._attempt(work))
-
-    async def _request(self, work: Work) -> bool:
-        import asyncio
-
-        if self._stopping.is_set():
-            return False
-        self._thread = self._thread or spawn(self.stage.name, self._answer_requests)
-        answer: Future[bool] = Future()
-        self._requests.put((work, answer))
-        return await asyncio.wrap_future(answer)
-
     def _answer_requests(self) -> None:
         while request := self._requests.get():
-            work, answer = request
-            if answer.set_running_or_notify_cancel():
-                answer.set_result(not self._stopping.is_set() and work())
+            if request.set_running_or_notify_cancel():
+                self._drain()
+                request.set_result(None)
 
     def _repeat(self) -> None:
         while not self._stopping.is_set():
             self._woken.clear()
-            self._drain()
+            was_gathering, self.gathering = self.gathering, self._drain() and self.gather_s > 0
             if self.failure:
                 self._stopping.wait(self._backoff_s)
+            elif was_gathering and not self.gathering:
+                continue  # A nudge may have been ignored since the last step.
             elif not self._stopping.is_set():
-                self._woken.wait(self._idle_s)
+                self._woken.wait(self.gather_s if self.gathering else self.idle_s)
 
     def _drain(self) -> bool:
-        """Step until there is no work. True if it broke off early, for a request or to stop."""
-        while self._attempt(self.stage.step):
-            if not self._requests.empty():
-                return True
-        return False
+        """Step until there is no work, and say whether there was any."""
+        worked = False
+        while not self._stopping.is_set():
+            if self._attempt():
+                worked = True
+            elif self.idle_s or self.failure:
+                break
+        return worked
 
-    def _attempt(self, work: Work) -> bool:
+    def _attempt(self) -> bool:
         try:
-            worked = work()
+            worked = self.stage.step()
         except Exception as error:
             if (failure := describe(error)) != self.failure:
                 log.warning("keepworth-%s will retry: %s", self.stage.name, failure)
@@ -226,5 +233,5 @@ class _Job:
             return False
         self.failure, self._backoff_s = None, 0.0
         if worked:
-            self._on_work()
+            self.on_work()
         return worked

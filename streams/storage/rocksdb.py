@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import rocksdict
 
@@ -20,7 +19,7 @@ RESTART_REMEDY = "Restart Keepworth, and it is built again from the journal."
 # Each write replaces the key that numbers the last one, and the first also leaves number 0. So if a stretch
 # of writes is lost, as with the end of a MANIFEST, other numbers than 0 and the latest are found.
 _NUMBER, _FIRST_ROW = b"\0", b"\1"
-_AUDITED_ROWS = 5_000
+_AUDITED_ROWS = 2_000
 _SIGNS_OF_DAMAGE = ("Corruption", "NotFound", "No such file", "does not exist", "Not implemented")
 _BLOCK_CACHE = rocksdict.Cache(48 << 20)  # One for the process, however many partitions it owns.
 
@@ -82,14 +81,15 @@ class Rocks:
             self._durable.record(self._written)
             _threads.users.add(path)
 
-    def get(self, key: Any) -> Any:
-        """A key's value or None; or for a list of keys, a list of those."""
+    def get(self, key: bytes) -> bytes | None:
         try:
             return self._db.get(key)
         except Exception as error:
             raise self._failure(error) from error
 
-    get_many = get
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._reported():
+            return self._db.get(keys)  # type: ignore[return-value, arg-type]
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Generator[tuple[bytes, bytes], None, None]:
         try:

@@ -153,6 +153,10 @@ class TextLane:
         self._tenants: dict[str, _Backlog] = {}
         self._lock = threading.Lock()
 
+    def __bool__(self) -> bool:
+        """Whether any entry waits."""
+        return bool(self._tenants)
+
     def add(
         self, names: Iterable[bytes], tenant_of: Callable[[bytes], str], before: Callable[[str], Positions]
     ) -> None:

@@ -37,6 +37,7 @@ from keepworth.streams.tables.pending import PendingBanks, oldest_relay, oldest_
 
 _HEAD, _GENERATION, _LAST_RECORD = b"head", b"generation", b"witness"
 _COPY = "copy"
+_BACKLOG_RECORDS = _RECENT_ROWS = 1_000
 
 
 class Head(Struct, frozen=True):
@@ -68,13 +69,13 @@ class Partition:
         require_stamp(path, fold_fingerprint(settings))
         self.number, self._settings, self._end = number, settings, end
         self._rocks = Rocks(path, synced=False)  # The journal is the truth: a lost tail is folded again.
-        self.value: Callable[[bytes], bytes | None] = self._rocks.get
+        self._recent: dict[bytes, bytes | None] = {}  # Rows that the projector is about to read.
         self.head = _head_of(self._rocks)
         self.outbox = Outbox(self._rocks, self._tenant_of)
         self.rewrites = RewriteIndex(self._rocks, self.head.position)
         self.behind = self.withdrawn_position = self.awaited_position = 0
         self.last_batch = 0, 0.0  # Its records, and when it was folded.
-        self.closed, self.generation = False, ""
+        self.closed, self.generation, self._in_backlog = False, "", False
         self.purge_lacks_room: Callable[[], bool] = lambda: False
         self._state = State(settings, self._rocks, int(self.head.digest, 16))
         self._writing = threading.Lock()  # Held for a whole batch.
@@ -93,6 +94,14 @@ class Partition:
     @property
     def awaits_purge(self) -> bool:
         return bool(self._unpurged)
+
+    @property
+    def has_pending_turns(self) -> bool:
+        return bool(self._pending)
+
+    @property
+    def has_relays(self) -> bool:
+        return bool(self._relaying)
 
     def apply(
         self, records: Sequence[Record], reached: int, behind: int = 0, suspect: Sequence[Rewrite] = ()
@@ -129,6 +138,9 @@ class Partition:
         value = record_at(position)
         event = None if value is None else decode_record(value, self.number, position)
         return event is None or isinstance(event, Erased) or fingerprint(position, event) == last
+
+    def value(self, key: bytes) -> bytes | None:
+        return self._recent.get(key) or self._rocks.get(key)
 
     def get(self, table: Table[R], bank: bytes, name: str = "") -> R | None:
         value = self.value(table.key(bank, name))
@@ -261,7 +273,7 @@ class Partition:
             self._rocks.close()
 
     def _apply(self, batches: Iterable[Batch], suspect: Sequence[Rewrite]) -> None:
-        state, start, was_behind = self._state, self.head.position, self.behind
+        state, start = self._state, self.head.position
         folded, reached = Folded(self.head.barrier), start
         for batch in batches:
             if batch.reached > reached:
@@ -276,10 +288,18 @@ class Partition:
                 self._purge_again(rewrite, reached)
         banks, withdrawn, erased = notable(state.changed)
         # A worker owns many partitions, so only one that is in a backlog gets the whole cache.
-        rows = state.drain(CACHED_ROWS if self.behind else CACHED_ROWS // 8)
+        was_in_backlog = self._in_backlog
+        self._in_backlog = self.behind > (0 if was_in_backlog else _BACKLOG_RECORDS)
+        rows = state.drain(CACHED_ROWS if self._in_backlog else CACHED_ROWS // 8)
         head = Head(reached, f"{state.digest:x}", folded.barrier, self.head.commits + 1)
         last = [(_LAST_RECORD, fingerprint(*folded.last))] if folded.last else []
-        names = self._store([*rows, *last], rows, head, withdrawn, folded.urgent)
+        projected = [row for row in rows if TABLES[row[0][0]].lane]
+        recent, self._recent = self._recent, {}  # During the write, no reader may see an older row.
+        names = self._store([*rows, *last], projected, head, withdrawn, folded.urgent)
+        if len(projected) <= _RECENT_ROWS:
+            recent = recent if len(recent) <= _RECENT_ROWS else {}
+            recent.update(projected)
+            self._recent = recent
         with self._publishing:
             self.outbox.text.add(
                 names,
@@ -297,7 +317,7 @@ class Partition:
             if folded.awaited:
                 self.awaited_position = reached
         self.last_batch = folded.records, time.monotonic()
-        if was_behind and not self.behind:  # The next partition's backlog can use the memory.
+        if was_in_backlog and not self._in_backlog:  # The next partition's backlog can use the memory.
             self._rocks.flush()
 
     def _purge_again(self, rewrite: Rewrite, position: int) -> None:

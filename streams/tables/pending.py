@@ -26,6 +26,10 @@ class PendingBanks:
         self._changed: dict[bytes, BankRow | None] = {}
         self._tenants: dict[str, _Oldest] = {}
 
+    def __bool__(self) -> bool:
+        """Whether a bank waits, or has only just ceased to."""
+        return bool(self.rows or self._changed)
+
     def update(self, key: bytes, row: BankRow) -> None:
         if (position := self._oldest(row)) is not None:
             self.rows[key] = self._changed[key] = row

@@ -1,5 +1,6 @@
-"""Whatever Faust delivers, and wherever a step fails, the source gets each record once and in order."""
+"""However late the tail is, and wherever a step fails, the source gets each record once and in order."""
 
+import math
 from contextlib import suppress
 
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepworth.streams.kafka import assignment
-from keepworth.streams.kafka.assignment import Follower, Incoming
+from keepworth.streams.kafka.assignment import Follower
+from keepworth.streams.kafka.batch_consumer import Arrived
 from keepworth.streams.kafka.config import Part
 
 PART = Part("topic", 0)
@@ -41,8 +43,8 @@ class Log:
             start, after = after, min(after + 4, until)
             yield [position for position in self.present if start < position <= after], after
 
-    def records(self, part, live):
-        return [record.position for record in live]
+    def unpack(self, part, messages, reached):
+        return [(messages, reached)]
 
     def apply(self, batches):
         for _, records, reached, _ in batches:
@@ -51,35 +53,46 @@ class Log:
             self.applied, self.at = self.applied + records, reached
 
 
+class Tail:
+    """It has the log up to `seen`, and like a real one moves on whether or not its records are applied."""
+
+    def __init__(self, log):
+        self.log, self.seen, self.positions = log, 0, {}
+
+    def follow(self, positions):
+        self.positions = dict(positions)
+
+    def poll(self, wait):
+        after = self.positions.get(PART, END)
+        if not (records := [position for position in self.log.present if after < position <= self.seen]):
+            return {}
+        self.positions[PART] = records[-1]
+        return {PART: Arrived(records, records[-1], 0)}
+
+
 @pytest.fixture(autouse=True, scope="module")
 def no_pauses():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "SWEEP_S", 0)
-        patch.setattr(assignment, "SHORT_GAP_RECORDS", 100)
+        patch.setattr(assignment, "BUSY_SWEEP_S", 0)
         yield
 
 
-def following(log):
-    log.end = 0
-    made = Follower("test", log, [PART.topic])
+def following(log, end=0):
+    log.end, tail = end, Tail(log)
+    made = Follower("test", log, tail)
     made.assign([PART])
     made.step()
-    return made
-
-
-def offer(made, *positions):
-    made.deliver([(PART, Incoming(position, b"x", None, None, 0)) for position in positions])
+    return made, tail
 
 
 @given(
     st.sets(st.integers(1, END), min_size=1),
-    st.lists(st.integers(0, END) | st.sampled_from(["step", "fail", "move", "next", "next"]), max_size=80),
-    st.sampled_from([2, 100]),
+    st.lists(st.integers(0, END) | st.sampled_from(["step", "step", "fail", "move", "arrive"]), max_size=80),
 )
-def test_each_record_is_applied_once_in_order(present, script, short_gap):
-    assignment.SHORT_GAP_RECORDS = short_gap
+def test_each_record_is_applied_once_in_order(present, script):
     log = Log(present)
-    made = following(log)
+    made, tail = following(log)
     for action in script:
         if action == "move":
             made.assign([])
@@ -89,10 +102,10 @@ def test_each_record_is_applied_once_in_order(present, script, short_gap):
             log.failing = action == "fail"
             with suppress(OSError):
                 made.step()
-        elif (position := log.at + 1 if action == "next" else action) in present:
-            log.end = max(log.end, position)
-            with suppress(OSError):
-                offer(made, position)
+        elif action == "arrive":
+            tail.seen = log.end
+        else:
+            log.end = max(log.end, action)
     log.failing, log.end = False, END
     for _ in range(END):
         made.step()
@@ -101,21 +114,18 @@ def test_each_record_is_applied_once_in_order(present, script, short_gap):
 
 def test_a_steady_stream_never_needs_the_reader():
     log = Log(range(1, END))
-    made = following(log)
+    made, tail = following(log)
     for position in log.present:
-        log.end = position + 1  # The broker is always a little ahead of Faust.
-        offer(made, position)
+        log.end = tail.seen = position  # Each sweep finds the broker ahead of us.
         made.step()
     assert (log.applied, log.reads) == (log.present, 0)
 
 
-@pytest.mark.parametrize(("short_gap", "reads"), [(100, 1), (3, 3)])
-def test_a_partition_that_fell_behind_returns_to_live_delivery(monkeypatch, short_gap, reads):
-    monkeypatch.setattr(assignment, "SHORT_GAP_RECORDS", short_gap)
+def test_a_partition_that_fell_behind_returns_to_the_tail(monkeypatch):
     log = Log(range(1, END))
-    made = following(log)
-    for position in log.present[10:]:  # Faust joins late, and delivers while the reader fills in.
-        log.end = position
-        offer(made, position)
+    made, tail = following(log, end=10)
+    for position in log.present[10:]:
+        monkeypatch.setattr(assignment, "BUSY_SWEEP_S", math.inf if position % 4 else 0)
+        log.end = tail.seen = position
         made.step()
-    assert log.applied == log.present and 1 <= log.reads <= reads
+    assert log.applied == log.present and 1 <= log.reads <= 2

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 import keepworth
 from keepworth.schemas.errors import InvalidError
-from keepworth.streams.kafka.assignment import Follower
+from keepworth.streams.kafka.batch_consumer import Tail
 from tests.support.changes import check_each_change_is_visible
 from tests.support.kafka import eventually, fresh_topics, shared_broker
 
@@ -104,23 +104,24 @@ def test_a_public_topic_cannot_erase_or_write_memories(site):
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
-def test_faust_delivers_live_records_in_any_compression(site, monkeypatch, codec):
-    """The batch reader would hide a Faust that delivers nothing."""
-    client, delivered, deliver = Producer(site.config | {"compression.type": codec}), set(), Follower.deliver
+def test_the_tails_deliver_live_records_in_any_compression(site, monkeypatch, codec):
+    """The batch reader would hide a tail that delivers nothing."""
+    client, delivered, poll = Producer(site.config | {"compression.type": codec}), set(), Tail.poll
 
-    def watched(follower, live):
-        for part, record in live:
-            if codec.encode() in (record.value or b""):
+    def watched(tail, wait):
+        live = poll(tail, wait=wait)
+        for part, arrived in live.items():
+            if any(codec.encode() in (message.value() or b"") for message in arrived.messages):
                 delivered.add(part.topic.rpartition(".")[2])
-        return deliver(follower, live)
+        return live
 
-    def both_agents_delivered():
+    def both_delivered():
         event = {"bank": "live", "task": codec, "success": True, "feedback": "good " * 100}
         client.produce(f"{site.prefix}.outcomes", json.dumps(event))
         return not client.flush(60) and delivered == {"outcomes", "journal"}
 
-    monkeypatch.setattr(Follower, "deliver", watched)
-    eventually(both_agents_delivered, "Faust")
+    monkeypatch.setattr(Tail, "poll", watched)
+    eventually(both_delivered, "the tails")
 
 
 def test_a_chat_log_cannot_reach_another_tenant(site):

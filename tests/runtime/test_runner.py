@@ -1,9 +1,9 @@
 """The runner schedules a stage alike on its own thread and from an event loop."""
 
 import asyncio
-import threading
+import random
+import time
 from contextlib import contextmanager
-from queue import Queue
 
 import pytest
 
@@ -75,39 +75,48 @@ def test_a_failing_stage_is_reported_and_recovers_and_stops_no_other(running):
         eventually(lambda: mended and not runner.problems(), "the recovery")
 
 
-def test_a_call_gets_its_turn_on_the_thread_of_a_stage_that_is_never_idle():
-    threads = Queue()
-
-    class Busy:
-        name = "busy"
-
-        def step(self):
-            threads.put(threading.get_ident())
-            return True
-
-    async def main():
-        service = asyncio.ensure_future(runner.serve("busy"))
-        stepped_on, called_on = await asyncio.to_thread(threads.get), []
-        await runner.call("busy", lambda: bool(called_on.append(threading.get_ident())))
-        await asyncio.to_thread(runner.stop)
-        await service
-        assert called_on == [stepped_on] != [threading.get_ident()]
-
-    runner = Runner()
-    runner.add(Busy())
-    asyncio.run(main())
+def test_a_stage_is_woken_only_when_it_has_work_of_its_own(running):
+    runner, first, wanted, stepped = Runner(), [], [], []
+    follower = Mover("two", [], [])
+    follower.step = lambda: bool(stepped.append(list(wanted)))
+    runner.add(Mover("one", first, []), wakes=["two"], idle_s=NEVER_S)
+    runner.add(follower, when=lambda: bool(wanted), idle_s=NEVER_S)
+    with running(runner):
+        eventually(lambda: stepped, "the first step")
+        for item in range(20):
+            first.append(item)
+            runner.wake("one")
+        eventually(lambda: not first, "the first stage")
+        assert stepped == [[]]
+        wanted.append(True)
+        first.append(20)
+        runner.wake("one")
+        eventually(lambda: stepped[-1], "the wake-up")
 
 
-def test_a_call_neither_runs_nor_clears_the_failure_of_a_failing_stage():
-    async def main():
-        service = asyncio.ensure_future(runner.serve("broken"))
-        await asyncio.to_thread(eventually, runner.problems, "the failure")
-        await runner.call("broken", lambda: bool(called.append(True)))
-        assert (called, runner.problems()) == ([], ["It is broken."])
-        await asyncio.to_thread(runner.stop)
-        await service
+def test_a_stage_that_has_just_worked_ignores_a_nudge_but_not_a_wake_up():
+    runner, waiting, done = Runner(), [1], []
+    runner.add(Mover("one", waiting, done), idle_s=NEVER_S, gather_s=NEVER_S)
+    with on_threads(runner):
+        eventually(lambda: runner._jobs["one"].gathering, "the first step")
+        waiting.append(2)
+        runner.nudge("one")
+        time.sleep(0.2)
+        assert done == [1]
+        runner.wake("one")
+        eventually(lambda: done == [1, 2], "the wake-up")
 
-    runner, broken, called = Runner(), Mover("broken", [], []), []
-    broken.broken = True
-    runner.add(broken)
-    asyncio.run(main())
+
+def test_no_nudge_is_lost():
+    runner, waiting, done, draw = Runner(), [], [], random.Random(0)
+    runner.add(Mover("one", waiting, done), idle_s=NEVER_S, gather_s=0.0005)
+    with on_threads(runner):
+        for item in range(300):
+            time.sleep(draw.random() / 1000)
+            waiting.append(item)
+            runner.nudge("one")
+            deadline = time.monotonic() + 60
+            while waiting:
+                assert time.monotonic() < deadline
+                time.sleep(0.0001)
+    assert done == list(range(300))
