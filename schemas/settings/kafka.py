@@ -25,7 +25,7 @@ class KafkaSettings(TimeoutSettings):
         7, gt=0, description="How long the public topics keep a record. Deletion does not reach them."
     )
     kafka_compaction_s: int = Field(
-        3600, ge=1, description="The age at which the journal's and checkpoints' segments are compacted."
+        3600, ge=1, description="How long deleted bytes wait for Kafka's compaction and Qdrant's rewrite."
     )
     kafka_session_s: float = Field(
         30, gt=0, description="How long a silent worker keeps its partitions before another takes them."

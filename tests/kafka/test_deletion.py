@@ -14,6 +14,7 @@ from keepworth.streams.journal.rewrite_index import Rewrite
 from keepworth.streams.kafka.admin import Cluster
 from keepworth.streams.kafka.checkpoints import topic_name
 from keepworth.streams.tables.partition import Partition
+from tests.support import qdrant
 from tests.support.kafka import eventually, found_in, live_values
 from tests.support.workers import Worker, shared_index
 
@@ -39,8 +40,8 @@ def test_every_kind_of_deletion_reaches_files_journal_and_checkpoints(tmp_path, 
         worker.stop(signal.SIGKILL)
         shutil.rmtree(worker.folder)
 
-    with shared_index(tmp_path / "index") as qdrant:
-        settings = kafka | qdrant | {"partitions": 1, "kafka_compaction_s": 1, "kafka_session_s": 3}
+    with shared_index(tmp_path / "index") as index:
+        settings = kafka | index | {"partitions": 1, "kafka_compaction_s": 1, "kafka_session_s": 3}
         with (
             Worker(tmp_path / "worker", settings) as worker,
             keepworth.connect(**settings) as kw,
@@ -73,6 +74,9 @@ def test_every_kind_of_deletion_reaches_files_journal_and_checkpoints(tmp_path, 
             digest = kw.flush().digest
             eventually(lambda: in_topics() == {KEPT}, "compaction")
             assert eventually(lambda: found_in(tmp_path.rglob("*"), WORDS), "the files") == {KEPT}
+            if qdrant.IS_PROGRAM:
+                files = qdrant.own_server().storage / "collections" / index["qdrant_collection"]
+                eventually(lambda: found_in(files.rglob("*"), WORDS) == {KEPT}, "the server's rewrite")
             assert [memory.text for memory in bank.memories()] == [f"I live in {KEPT}."]
             assert kw.replay().agrees and kw.flush().digest == digest
             assert worker.log.read_text() == ""

@@ -1,9 +1,12 @@
 """The shared index is rolled back and wiped under a worker and API nodes, none of which is restarted."""
 
+import shutil
 import signal
 from contextlib import closing, suppress
+from functools import partial
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 import keepworth
@@ -11,8 +14,9 @@ from keepworth.calls.api_keys import CreateKey, RevokeKey
 from keepworth.schemas.errors import UnauthorizedError, UnavailableError
 from keepworth.schemas.settings import load_settings
 from keepworth.server.auth import Guard
+from tests.support import qdrant
 from tests.support.kafka import eventually
-from tests.support.workers import Storage, Worker, shared_index
+from tests.support.workers import ApiNode, Storage, Worker, shared_index
 
 
 def recalled(kw, bank):
@@ -48,8 +52,8 @@ def first_answer(kw, bank):
 
 
 def test_a_damaged_index_answers_nothing_keeps_the_keys_and_heals(tmp_path, kafka):
-    with shared_index(tmp_path / "index") as qdrant, Worker(tmp_path / "worker", kafka | qdrant) as worker:
-        settings, storage = kafka | qdrant, Storage(qdrant)
+    with shared_index(tmp_path / "index") as index, Worker(tmp_path / "worker", kafka | index) as worker:
+        settings, storage = kafka | index, Storage(index)
         with keepworth.connect(**settings) as kw:
             kw.bank("ann").add("I keep bees.")
             kw.bank("bob").add("I keep goats.")
@@ -75,3 +79,46 @@ def test_a_damaged_index_answers_nothing_keeps_the_keys_and_heals(tmp_path, kafk
             kw.bank("cy").add("I keep hens.")
             assert first_answer(kw, "ann") == before
             assert kw.flush().turns == 2 and recalled(kw, "cy") and kw.replay().agrees
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(not qdrant.IS_PROGRAM, reason="KEEPWORTH_TEST_QDRANT names no program")
+def test_no_state_of_the_server_opens_the_api(tmp_path, kafka):
+    def statuses(node):
+        with httpx.Client(base_url=node.url, timeout=120) as http:
+            answers = [http.get(f"/v1/{path}") for path in ("export", "banks", "status", "keys")]
+            answers += [
+                http.post("/v1/banks/ann/recall", json={"query": "bees"}),
+                http.post("/v1/events", json=[]),
+            ]
+        return {answer.status_code for answer in answers}
+
+    def lose_the_disk():
+        shutil.rmtree(server.storage)
+        server.start()
+
+    server = qdrant.own_server()
+    with shared_index(tmp_path / "index") as index, Worker(tmp_path / "worker", kafka | index) as worker:
+        settings, storage = kafka | index, Storage(index)
+        with keepworth.connect(**settings) as kw, ApiNode(tmp_path / "api", settings) as running:
+            kw.bank("ann").add("I keep bees.")
+            kw.flush()
+            keyless = storage.copy()
+            assert 200 in statuses(running)
+            kw.call(CreateKey(scope="read"))
+            eventually(lambda: statuses(running) == {401}, "the key to be known")
+            worker.process.send_signal(signal.SIGSTOP)
+            resume = partial(worker.process.send_signal, signal.SIGCONT)
+            for change in (
+                lambda: storage.restore(keyless),
+                storage.wipe,
+                server.kill,
+                lose_the_disk,
+                resume,
+            ):
+                change()
+                assert statuses(running) == {401}
+                if change != server.kill:  # No node starts without the server.
+                    with ApiNode(tmp_path / "new", settings) as new:
+                        assert statuses(new) <= {401, 503}
+            assert first_answer(kw, "ann") and statuses(running) == {401}
