@@ -1,8 +1,8 @@
 """Workers on real Kafka under seeded faults, while events stream in. A separate verifier then counts.
 
 KEEPWORTH_TEST_QDRANT names a Qdrant server, or its program, which can then be killed too. Without it the
-workers share a Qdrant Edge index in its place. A deletion or an erasure is under way during every fault. The
-model is scripted.
+workers share a Qdrant Edge index in its place. Faults of the workers, brokers, index and traffic strike
+together, while a deletion or an erasure is under way. The model is scripted.
 """
 
 import json
@@ -16,7 +16,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,7 @@ from pathlib import Path
 from confluent_kafka import KafkaException, Producer
 
 import keepworth
-from benchmarks.kafka_load import tasks
+from benchmarks.kafka_load import BANKS, tasks
 from benchmarks.kafka_verify import SECRET
 from benchmarks.measure import command_line, print_table
 from keepworth.schemas.errors import UnavailableError
@@ -35,10 +35,12 @@ from tests.support.kafka import addresses, as_environment, cluster_of, eventuall
 from tests.support.models import Fault, keep_every_turn, scripted_model
 from tests.support.workers import ROOT, Storage, Worker, shared_index
 
-FAULTS = ("kill", "freeze", "wipe", "join_and_leave", "restart_broker", "resend", "model_outage")
-INDEX_FAULTS, CLUSTER_FAULTS = ("wipe_index", "roll_back_index"), ("lose_broker", "freeze_broker")
-SERVER_FAULTS = ("kill_index", "lose_index_disk")
-PARTITIONS = 6
+# One fault from each of these strikes at a time.
+WORKER_FAULTS = ("kill", "freeze", "wipe", "join_and_leave")
+BROKER_FAULTS = ("restart_broker", "lose_broker", "freeze_broker")
+INDEX_FAULTS = ("wipe_index", "roll_back_index", "kill_index", "lose_index_disk")
+TRAFFIC_FAULTS = ("resend", "model_outage")
+PARTITIONS = 4
 TURN_EVERY = 50
 SPREAD_S = 2.0
 
@@ -54,7 +56,7 @@ class Report:
 def traffic(events, seed):
     """A quarter of the events have no id, so only the record's place keeps intake from doubling them."""
     draw = random.Random(seed)
-    for number, event in enumerate(islice(tasks(seed), events)):
+    for number, event in enumerate(islice(tasks(seed, min(BANKS, max(PARTITIONS, events // 400))), events)):
         if number % TURN_EVERY == 1:
             event = {
                 "type": "turn",
@@ -68,7 +70,7 @@ def traffic(events, seed):
 
 
 class Run:
-    """Each fault is a method. It strikes while a share of the traffic is on its way."""
+    """Each fault is a method, which takes its own random numbers. Several strike amid a share of the traffic."""
 
     def __init__(self, folder, workers, brokers, seed, session_s, stack):
         self.folder, self.stack, self.draw = folder, stack, random.Random(seed)
@@ -107,110 +109,123 @@ class Run:
             time.sleep(SPREAD_S / slices)
         assert self.producer.flush(300) == 0 and not any(errors), set(errors)
 
-    def strike(self, fault, events):
+    def strike(self, faults, events):
+        def after_a_moment(fault, draw):
+            time.sleep(draw.random())
+            getattr(self, fault)(draw)
+
         self.half_sent.clear()
-        deletion = self.say_secret()
-        with ThreadPoolExecutor(2) as pool:
-            sending = pool.submit(self.produce, events)
+        deletion = self.say_secret(self.draw)
+        with ThreadPoolExecutor(2 + len(faults)) as pool:
+            work = [pool.submit(self.produce, events)]
             self.half_sent.wait(60)
-            deleting = pool.submit(self.send, deletion)
-            time.sleep(self.draw.random() / 2)
-            getattr(self, fault)(self.draw.choice(self.workers))
-            sending.result()
-            deleting.result()
+            work.append(pool.submit(self.send, deletion))
+            work += [
+                pool.submit(after_a_moment, fault, random.Random(self.draw.random())) for fault in faults
+            ]
+            for each in as_completed(work):
+                each.result()
         self.sent += events
+        self.await_workers()
 
-    def kill(self, worker):
-        worker.stop(signal.SIGKILL)
-        worker.start()
-
-    def wipe(self, worker):
-        worker.stop(signal.SIGKILL)
-        shutil.rmtree(worker.folder, ignore_errors=True)
-        worker.start()
-
-    def say_secret(self):
+    def say_secret(self, draw):
         """In a conversation of a busy bank, or in a bank of its own. Returns the event that destroys it."""
-        name, erased = f"doomed-{self.draw.getrandbits(64):x}", self.draw.random() < 0.3
-        where = {"bank": name if erased else f"user-{self.draw.randrange(PARTITIONS)}", "conversation": name}
-        turn = {"type": "turn", "id": name, "text": f"I hide {SECRET} in {name}.", **where}
+        name, erased = f"doomed-{draw.getrandbits(64):x}", draw.random() < 0.3
+        where = {"bank": name if erased else f"user-{draw.randrange(PARTITIONS)}", "conversation": name}
+        turn = {"type": "turn", "id": f"{name}-said", "text": f"I hide {SECRET} in {name}.", **where}
         self.send(turn, {"type": "turn", "id": f"{name}-refused", "text": [SECRET], **where})
         if erased:
             return {"type": "erase", "id": name, "bank": name}
         self.sent.append(turn)
         return {"type": "delete", "id": name, **where}
 
-    def freeze(self, worker):
+    def kill(self, draw):
+        worker = draw.choice(self.workers)
+        worker.stop(signal.SIGKILL)
+        self.supervise(worker.start())
+
+    def wipe(self, draw):
+        worker = draw.choice(self.workers)
+        worker.stop(signal.SIGKILL)
+        shutil.rmtree(worker.folder, ignore_errors=True)
+        self.supervise(worker.start())
+
+    def freeze(self, draw):
         """It wakes after the others have taken all of its partitions and worked past it."""
-        worker.ready()
+        worker = draw.choice(self.workers)
         others = [other for other in self.workers if other is not worker]
         worker.process.send_signal(signal.SIGSTOP)
         try:
             taken = lambda: len(set().union(*(other.partitions() for other in others))) == PARTITIONS  # noqa: E731
-            eventually(taken, "the takeover", 300)
+            eventually(taken, "the takeover", 600)
             self.flush()
         finally:
             worker.process.send_signal(signal.SIGCONT)
 
-    def join_and_leave(self, worker):
-        joined = self.hire(f"worker-{len(self.sent)}-joined").ready()
-        worker.ready()
+    def join_and_leave(self, draw):
+        worker, joined = draw.choice(self.workers), self.hire(f"worker-{len(self.sent)}-joined")
+        self.supervise(joined)
         assert worker.stop() == 0, worker.log.read_text()
         self.workers[self.workers.index(worker)] = joined
 
-    def restart_broker(self, _):
-        self.await_workers()
-        broker = self.leader()
+    def supervise(self, worker):
+        """One that starts in an outage exits, and is started again. Once it is up, it must stay up."""
+        for _ in range(20):
+            with suppress(AssertionError):
+                return worker.url
+            worker.stop()
+            time.sleep(3)
+            worker.start()
+        raise AssertionError(worker.log.read_text())
+
+    def restart_broker(self, draw):
+        broker = self.leader(draw)
         broker.kill()
         broker.start()
 
-    def lose_broker(self, _):
+    def lose_broker(self, draw):
         """The others must carry on without it."""
-        self.await_workers()
-        broker = self.leader()
+        broker = self.leader(draw)
         broker.kill()
         self.flush()
         broker.start()
 
-    def freeze_broker(self, _):
-        self.await_workers()
-        group = self.leader().process.pid
+    def freeze_broker(self, draw):
+        group = self.leader(draw).process.pid
         os.killpg(group, signal.SIGSTOP)
         try:
             self.flush()
         finally:
             os.killpg(group, signal.SIGCONT)
 
-    def leader(self):
-        """The broker that leads one of the journal's partitions."""
-        topic, number = f"{self.settings['kafka_prefix']}.journal", self.draw.randrange(PARTITIONS)
+    def leader(self, draw):
+        """The broker that leads one of the journal's partitions, once all are in sync."""
+        topic, number = f"{self.settings['kafka_prefix']}.journal", draw.randrange(PARTITIONS)
 
         def found():
             with suppress(KafkaException, KeyError):
-                node = self.producer.list_topics(topic, 5).topics[topic].partitions[number].leader
-                return node > 0 and self.brokers[node - 1]
+                part = self.producer.list_topics(topic, 5).topics[topic].partitions[number]
+                return (
+                    part.leader > 0 and len(part.isrs) == len(self.brokers) and self.brokers[part.leader - 1]
+                )
 
         return eventually(found, "a leader")
 
     def wipe_index(self, _):
-        self.await_workers()
         self.storage.wipe()
 
     def kill_index(self, _):
-        self.await_workers()
         qdrant.own_server().kill()
         qdrant.own_server().start()
 
     def lose_index_disk(self, _):
-        self.await_workers()
         qdrant.own_server().kill()
         shutil.rmtree(qdrant.own_server().storage)
         qdrant.own_server().start()
 
-    def roll_back_index(self, _):
+    def roll_back_index(self, draw):
         """To a copy that has a conversation which was deleted since."""
-        self.await_workers()
-        deletion = self.say_secret()
+        deletion = self.say_secret(draw)
         self.flush()
         copy, bank = self.storage.copy(), self.kw.bank(deletion["bank"])
         self.send(deletion)
@@ -220,13 +235,12 @@ class Run:
         self.served_deleted += [f"a rollback served {hit.id}" for hit in hits if deletion["id"] in hit.text]
 
     def await_workers(self):
-        """One that is still starting would exit in an outage, for its supervisor to start again."""
         for worker in self.workers:
             worker.ready()
 
-    def resend(self, _):
+    def resend(self, draw):
         named = [event for event in self.sent if "id" in event]
-        self.produce(self.draw.sample(named, min(len(named), 2_000)))
+        self.produce(draw.sample(named, min(len(named) // 4, 2_000)))
 
     def model_outage(self, _):
         asked = len(self.model.requests)
@@ -234,7 +248,7 @@ class Run:
         turn = {"type": "turn", "bank": "user-0", "text": f"I saw outage {len(self.sent)}."}
         self.produce([turn])
         self.sent.append(turn)
-        eventually(lambda: len(self.model.requests) > asked + 1, "the model to be tried twice", 300)
+        eventually(lambda: len(self.model.requests) > asked + 1, "the model to be tried twice", 600)
         self.model.script = keep_every_turn
 
     def send(self, *events):
@@ -247,6 +261,7 @@ class Run:
         def answer():
             with suppress(UnavailableError):
                 return call()
+            time.sleep(1)
 
         return eventually(answer, "an answer", 600)
 
@@ -269,19 +284,35 @@ class Run:
             yield "deleted text is in the Qdrant server's files"
 
 
+def kinds_of(brokers):
+    """The faults that can strike this many brokers, and the index at hand."""
+    index = INDEX_FAULTS if qdrant.IS_PROGRAM else INDEX_FAULTS[:2]
+    return WORKER_FAULTS + (BROKER_FAULTS if brokers >= 3 else BROKER_FAULTS[:1]) + index + TRAFFIC_FAULTS
+
+
+def rounds_of(faults, seed):
+    lanes = [
+        [fault for fault in faults if fault in kinds]
+        for kinds in (WORKER_FAULTS, BROKER_FAULTS, INDEX_FAULTS, TRAFFIC_FAULTS)
+    ]
+    draw, longest = random.Random(seed), max(map(len, lanes))
+    lanes = [draw.sample(lane + [None] * (longest - len(lane)), longest) for lane in lanes]
+    return [list(filter(None, together)) for together in zip(*lanes, strict=True)]
+
+
 def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers=1):
-    kinds = FAULTS + INDEX_FAULTS + (CLUSTER_FAULTS if brokers >= 3 else ())
-    kinds += SERVER_FAULTS if qdrant.IS_PROGRAM else ()
-    plan = list(islice(cycle(kinds), faults))
-    random.Random(seed).shuffle(plan)
+    plan = list(islice(cycle(kinds_of(brokers)), faults))
+    rounds = rounds_of(plan, seed)
     stream = list(traffic(events, seed))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         stack.callback(lambda: say("".join(log.read_text() for log in sorted(Path(folder).glob("*.log")))))
         world = Run(Path(folder), workers, brokers, seed, session_s, stack)
         world.await_workers()
-        for number, fault in enumerate(plan):
-            world.strike(fault, stream[number * events // faults : (number + 1) * events // faults])
-            say(f"{number + 1}. {fault}, {len(world.sent):,} events sent")
+        for number, together in enumerate(rounds):
+            world.strike(
+                together, stream[number * events // len(rounds) : (number + 1) * events // len(rounds)]
+            )
+            say(f"{number + 1}. {', '.join(together)}; {len(world.sent):,} events sent")
         status = world.flush()
         restores = sum(worker.ready().checkpoints("restored") for worker in world.workers)
         return Report(Counter(plan), status.counts.get("duplicates", 0), restores, world.verify())
@@ -292,11 +323,15 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--session-s", type=float, default=10, help="raise it on a busy machine")
     parser.add_argument("--brokers", type=int, default=1, help="with 3, topics are replicated")
-    parser.add_argument("--faults", type=int, default=24)
+    parser.add_argument("--faults", type=int, default=40)
     parser.add_argument("--events", type=int, default=200_000)
     parser.add_argument("--workers", type=int, default=3)
     options = parser.parse_args()
-    size = (4_000, 2, len(FAULTS)) if options.quick else (options.events, options.workers, options.faults)
+    size = (
+        (4_000, 2, len(kinds_of(options.brokers)))
+        if options.quick
+        else (options.events, options.workers, options.faults)
+    )
     say = partial(print, file=sys.stderr, flush=True)
     report = run(*size, options.seed, options.session_s, say, options.brokers)
     print_table(

@@ -16,12 +16,12 @@ from keepworth.streams.kafka.admin import Cluster
 BANKS, MEMORIES, RETRIEVED = 100, 50, 8
 
 
-def tasks(seed=0):
+def tasks(seed=0, banks=BANKS):
     """Without end: a retrieval of 8 of a bank's 50 memories, and its outcome."""
     draw = random.Random(seed)
     names = [f"kb-{number}" for number in range(MEMORIES)]
     for number in count():
-        task = {"bank": f"user-{draw.randrange(BANKS)}", "task": f"t-{number}"}
+        task = {"bank": f"user-{draw.randrange(banks)}", "task": f"t-{number}"}
         memories = [{"id": name} for name in draw.sample(names, RETRIEVED)]
         yield {"type": "retrieval", "id": f"r-{number}", "memories": memories, **task}
         yield {"type": "outcome", "id": f"o-{number}", "success": draw.random() < 0.6, **task}

@@ -72,12 +72,13 @@ class Progress:
 
     def wait(self, done: Callable[[list[PartitionStatus]], bool], wait_s: float) -> bool:
         """A status that this process publishes ends a pause at once. Another's is seen after the pause."""
-        deadline, pause_s = time.monotonic() + wait_s, 0.001
+        began, pause_s = time.monotonic(), 0.001
         while not done(self.statuses()):
-            if time.monotonic() >= deadline:
+            if (waited_s := time.monotonic() - began) >= wait_s:
                 return False
+            pause_s = min(1.3 * pause_s, max(0.025, waited_s / 10), 0.5)
             with self._news:
-                self._news.wait(pause_s := min(1.3 * pause_s, 0.025))
+                self._news.wait(pause_s)
         return True
 
     def await_bank(self, bank: bytes, done: Callable[[PartitionStatus, int], bool], wait_s: float) -> bool:

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from multiprocessing.managers import BaseManager
 from pathlib import Path
@@ -201,7 +202,7 @@ class Worker:
             return httpx.get(f"{self.url}/readyz", timeout=30).status_code == 200
 
     def ready(self):
-        eventually(self.is_ready, f"{self.folder.name} to be ready", 600)
+        eventually(lambda: self.is_ready() or time.sleep(0.4), f"{self.folder.name} to be ready", 600)
         return self
 
     def checkpoints(self, result):
