@@ -70,7 +70,7 @@ def traffic(events, seed):
 
 
 class Run:
-    """Each fault is a method, which takes its own random numbers. Several strike amid a share of the traffic."""
+    """Each fault is a method, which takes its own random numbers. Several strike amid the traffic."""
 
     def __init__(self, folder, workers, brokers, seed, session_s, stack):
         self.folder, self.stack, self.draw = folder, stack, random.Random(seed)
@@ -259,9 +259,10 @@ class Run:
 
     def retried(self, call):
         def answer():
-            with suppress(UnavailableError):
+            try:
                 return call()
-            time.sleep(1)
+            except UnavailableError:
+                return time.sleep(1)
 
         return eventually(answer, "an answer", 600)
 
