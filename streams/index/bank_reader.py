@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from keepworth.schemas.errors import UnavailableError
+from keepworth.schemas.errors import ConflictError
 from keepworth.schemas.stored.evidence import BankOutcomeStats
 from keepworth.schemas.stored.restores import UNFINISHED
 from keepworth.schemas.stored.rows import BankRow
@@ -28,7 +28,7 @@ class BankReader:
     def whole(self) -> Self:
         """For a caller's reads, which are refused during a restore. The stages' go on."""
         if self._restoring:
-            raise UnavailableError(UNFINISHED)
+            raise ConflictError(UNFINISHED)
         return self
 
     @property

@@ -82,6 +82,16 @@ class IntakeStage:
         self._append([admitted], self._append_briefly if briefly else None)
         return admitted
 
+    def record_all(self, events: Sequence[Event], caller: Caller) -> list[Event]:
+        """As `record` with `awaited`, in one write. If any is refused, none is journaled."""
+        admitted = self._admit(list(map(encode_event, events)), caller)
+        for event in admitted:
+            if isinstance(event, Dead):
+                raise InvalidError(event.reason)
+            event.awaited = True
+        self._append(admitted)
+        return admitted
+
     def _append(self, events: Sequence[Event], append: Append | None = None) -> None:
         for event in events:
             event.new_id = False

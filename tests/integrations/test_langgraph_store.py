@@ -161,7 +161,7 @@ def test_any_json_value_comes_back_exactly(store):
 @pytest.mark.parametrize("value", [{"when": datetime.now(UTC)}, {"long": "x" * 1_000_000}])
 def test_one_bad_item_keeps_its_batch_out(store, value):
     with pytest.raises(InvalidError):
-        store.batch([PutOp(("ann",), "bad", value), PutOp(("ann",), "good", {})])
+        store.batch([PutOp(("ann",), "good", {}), PutOp(("ann",), "bad", value)])
     assert store.search(()) == []
 
 

@@ -73,6 +73,7 @@ def test_no_request_drawn_from_the_schema_or_against_it_gives_a_500(server, path
         assert answer.status_code < 500, answer.text
 
     check()
+    server.http.post("/v1/restore").raise_for_status()  # A request may have said that one is under way.
     assert server.http.get("/v1/status").json()["problems"] == []
 
 

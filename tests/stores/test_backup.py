@@ -7,7 +7,7 @@ import pytest
 
 import keepworth
 from keepworth.schemas import limits
-from keepworth.schemas.errors import ConflictError, InvalidError, UnavailableError
+from keepworth.schemas.errors import ConflictError, InvalidError
 from keepworth.sdk import encoding
 from keepworth.sdk.backup import back_up, restore
 from keepworth.streams.hosts.repair import discard_unfinished
@@ -86,7 +86,7 @@ def test_a_server_whose_restore_was_cut_short_serves_nothing_until_another(backu
         assert kw.bank("a").recall("anything").hits == []
         cut_short(kw, backup)
         for reader in (kw, kw.tenant("another")):
-            with pytest.raises(UnavailableError, match="restore has not finished"):
+            with pytest.raises(ConflictError, match="restore has not finished"):
                 reader.bank("a").recall("anything")
             assert "restore has not finished" in "".join(reader.status().problems)
         with pytest.raises(ConflictError, match="restore has not finished"):

@@ -1,7 +1,7 @@
 """A key-value store over memories, with the operations of LangGraph's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain, groupby, islice, takewhile
@@ -15,11 +15,10 @@ from xxhash import xxh3_128_hexdigest
 from keepworth.calls import Call, Done, Route
 from keepworth.calls._changes import await_result, await_shown, require_row
 from keepworth.processors.display.item_filters import starts_like, value_test
-from keepworth.processors.intake.admit import UNREADABLE, parse
 from keepworth.processors.intake.nesting import require_shallow
 from keepworth.schemas import events, limits
 from keepworth.schemas.api.status import Caller
-from keepworth.schemas.errors import InvalidError, NotFoundError, PendingError, decoding_problem
+from keepworth.schemas.errors import InvalidError, NotFoundError, PendingError
 from keepworth.schemas.events import Event, Lifetime, Name
 from keepworth.schemas.stored.items import SECTION, item_id
 from keepworth.schemas.stored.rows import Memory
@@ -163,24 +162,18 @@ class ListNamespaces(Call[list[list[str]]], kw_only=True):
 
 
 def _event(put: Put, event_id: str, time: datetime) -> events.Remember | events.Delete:
-    """It is checked here, so that one bad item keeps the whole call out."""
     bank, name = ".".join(put.namespace), item_id(put.key)
     if len(bank) > limits.NAME_CHARS:
         raise InvalidError(f"A namespace has at most {limits.NAME_CHARS} characters, with its dots.")
     envelope: dict[str, Any] = {"bank": bank, "id": event_id, "time": time, "undated": True, "memory": name}
     if put.value is None:
         return events.Delete(**envelope)
-    event = events.Remember(
+    return events.Remember(
         **envelope,
         text=(put.text.strip() or put.value)[: limits.MEMORY_CHARS],
         section=SECTION,
         item=events.Item(put.key, put.value, bool(put.text.strip()), put.ttl_s),
     )
-    try:
-        parse(events.encode_event(event), time)
-    except UNREADABLE as error:
-        raise InvalidError(f"{decoding_problem(error)} No item was put.") from None
-    return event
 
 
 def _has_effect(node: "Node", caller: Caller, event: events.Remember | events.Delete) -> bool:
@@ -192,9 +185,9 @@ def _has_effect(node: "Node", caller: Caller, event: events.Remember | events.De
     return False
 
 
-def _apply_all(node: "Node", caller: Caller, changes: Iterable[Event]) -> None:
+def _apply_all(node: "Node", caller: Caller, changes: Sequence[Event]) -> None:
     """A key that may put an item may also destroy it, which for any other memory takes `admin`."""
-    recorded = [node.intake.record(event, Caller(caller.tenant, "admin"), awaited=True) for event in changes]
+    recorded = node.intake.record_all(changes, Caller(caller.tenant, "admin")) if changes else []
     results = [(event.bank, await_result(node, caller, event)) for event in recorded]
     if not all(await_shown(node, caller, bank, result) for bank, result in results if result.versions):
         raise PendingError(PendingError.CHANGE)
