@@ -10,6 +10,7 @@ from keepworth.streams.importers.summary import ImportCost
 
 _SHOWN_REFUSALS = 10
 _SHOWN_CHARS = 70
+_PLURALS = {"memory": "memories", "evolved": "rounds of the policy"}
 
 
 class IngestReport(Struct, kw_only=True):
@@ -71,4 +72,4 @@ def _example(event: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else {'memory': 'memories'}.get(noun, noun + 's')}"
+    return f"{count:,} {noun if count == 1 else _PLURALS.get(noun, noun + 's')}"
