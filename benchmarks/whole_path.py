@@ -4,21 +4,23 @@ Each side is a process that has been warmed up, and all of its threads count. Th
 not. The sides get the same work at the same time, and each figure is the median of three rounds.
 """
 
+import csv
 import os
+import random
 import statistics
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import psutil
 
 import keepworth
 from benchmarks.kafka_load import tasks
-from benchmarks.measure import command_line, print_table, questions, statements
+from benchmarks.measure import command_line, print_table, questions
 from tests.support.kafka import Broker, as_environment, fresh_topics
 from tests.support.processes import serving
 
@@ -102,23 +104,30 @@ def backlog(events):
     return f"A backlog of {events:,} in Kafka", events, work
 
 
-def agent(steps):
+def agent(steps, messages):
     """A step recalls for the user's message, adds that and a reply, and reports the outcome."""
-    seeds = count()
 
     def work(side):
-        kw, seed = side.writer, next(seeds)
-        facts, asked = statements(seed), questions(seed)
-        for step in range(steps):
-            bank, task = kw.bank(f"user-{step % AGENTS_BANKS}"), f"{seed}-{step}"
-            message = next(asked if step % 3 else facts)
+        kw = side.writer
+        for step in range(side.sent, side.sent + steps):
+            bank, task, message = kw.bank(f"user-{step % AGENTS_BANKS}"), f"t-{step}", messages[2 * step]
             bank.recall(message, task=task)
-            reply = f"Here is what I have for request {task}. Tell me if you need more."
+            reply = f"Others have asked this: {messages[2 * step + 1]}"
             bank.add([{"role": "user", "content": message}, {"role": "assistant", "content": reply}])
             bank.outcome(task, step % 5 > 1)
+        side.sent += steps
         kw.flush()
 
     return "Agent steps over HTTP, embedded", steps, work
+
+
+def read_messages(path):
+    """Each is new, so that no cache of embeddings helps."""
+    if path is None:
+        return list(islice(questions(0), 5_000))
+    with path.open(newline="") as file:
+        messages = list(dict.fromkeys(row["text"] for row in csv.DictReader(file)))
+    return random.Random(0).sample(messages, len(messages))
 
 
 def compare(sides, warm_up, loads, rounds):
@@ -135,6 +144,7 @@ def main():
     parser = command_line(__doc__)
     parser.add_argument("--against", type=Path, help="the `src` folder of another checkout")
     parser.add_argument("--quix", metavar="PYTHON", help="an interpreter that has requirements-kafka.txt")
+    parser.add_argument("--messages", type=Path, help="a CSV file with a `text` column, such as Banking77")
     parser.add_argument("--only", choices=["kafka", "http"])
     options = parser.parse_args()
     scale, rounds = (4, 1) if options.quick else (1, 3)
@@ -148,7 +158,8 @@ def main():
             results += compare(sides, live(1_000, 8), loads, rounds)
     if options.only != "kafka":
         sides = [node(source, {}) for source in sources]
-        results += compare(sides, agent(1_000 // scale), [agent(500 // scale)], rounds)
+        messages = read_messages(options.messages)
+        results += compare(sides, agent(1_000 // scale, messages), [agent(500 // scale, messages)], rounds)
     others = [*["The other"] * bool(options.against), *["Quix Streams"] * bool(options.quix)]
     rows = (
         [name, f"{ours:,.0f}", *(f"{rate:,.0f} ({ours / rate:.2f}x)" for rate in rates)]
