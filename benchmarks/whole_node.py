@@ -48,10 +48,12 @@ def main():
     parser.add_argument("--against", type=Path, required=True, help="the `src` folder of another checkout")
     options = parser.parse_args()
     scale, rounds = (10, 1) if options.quick else (1, 3)
-    turns = [{"type": "turn", "text": text} for text in islice(statements(0), 3_000 // scale)]
+    texts = enumerate(islice(statements(0), 3_000 // scale))
+    turns = [{"type": "turn", "bank": str(number % 100), "text": text} for number, text in texts]
     loads = {
         "retrievals and outcomes": list(islice(tasks(), 100_000 // scale)),
-        "turns in 100 banks": [turn | {"bank": str(number % 100)} for number, turn in enumerate(turns)],
+        "assistant's turns": [turn | {"role": "assistant"} for turn in turns],
+        "users' facts": turns,
     }
     with Broker() as broker, tempfile.TemporaryDirectory() as folder:
         hosts = {"Embedded": dict, "Kafka, 8 partitions": lambda: fresh_topics(broker.address, partitions=8)}

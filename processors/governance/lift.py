@@ -75,7 +75,8 @@ def relearn(
     for row, clock in credits:
         age = row.clock - clock
         row.lift, row.lift_var = _amended(row.lift, row.lift_var, SLOW_DRIFT, age, *slow)
-        # To the fast filter a correction is news, however old its task; the leash is for a flood of them.
+        # The fast filter takes a correction as news, however old its task. Cap its gap from the slow one,
+        # so that a burst of corrections cannot sink a memory.
         low, high = (
             min(row.recent, row.lift - MAX_FAST_SLOW_GAP),
             max(row.recent, row.lift + MAX_FAST_SLOW_GAP),

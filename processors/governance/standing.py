@@ -23,7 +23,6 @@ from keepworth.schemas.stored.tables import EVIDENCE, OUTCOME_STATS, REVIEWS
 from keepworth.schemas.stored.trends import SuccessHistory
 
 # A verdict needs two standard deviations and lapses under one, so that it does not flicker.
-_LISTED_PINS = 32
 VERDICT_SDS, LAPSE_SDS, ARCHIVE_SDS = 2.0, 1.0, 4.0
 # The fast filter finds a memory that went stale long before the slow one can, but it wanders more.
 STALE_SDS = 2.5
@@ -35,6 +34,7 @@ KEPT_RETRIEVALS = 100
 KEPT_CHANGES = 20
 NEIGHBOURS, NEIGHBOUR_TRUST = 5, 0.5
 BOOST_LIFT = 0.05
+_LISTED_PINS = 32
 
 
 def judge(

@@ -1,6 +1,5 @@
 """The embedded host: journal, tables and index in one folder, run by one process."""
 
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -28,7 +27,6 @@ from keepworth.streams.tables.owned import OwnedPartitions
 from keepworth.streams.tables.partition import Partition
 
 SETTLE_S = 2.0
-MAX_UNFOLDED_RECORDS = 3_000
 _STEP_EVENTS = 100
 
 
@@ -73,15 +71,11 @@ def assemble(
     partition = partitions.open(0, journal.end(0), require_same_history)
     fold = FoldStage(journal, partition)
     progress = Progress(journal, index, runner.problems)
-
-    def await_fold() -> None:
-        """The fold works in order, so an import that ran far ahead of it would delay everyone's changes."""
-        deadline = time.monotonic() + settings.timeout_s / 3
-        while journal.end(0) - fold.reached > MAX_UNFOLDED_RECORDS and time.monotonic() < deadline:
-            time.sleep(0.02)
-
     intake = IntakeStage(
-        journal, partial(find_resent, index), passive=settings.passive, await_room=await_fold
+        journal,
+        partial(find_resent, index),
+        passive=settings.passive,
+        unfolded=lambda: journal.end(0) - fold.reached,
     )
     host = Host(Node(settings, intake, journal, index, embedder, progress), runner, resources)
     host.add_stages(partitions, fold)

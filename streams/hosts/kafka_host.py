@@ -56,7 +56,13 @@ class KafkaHost(Host):
         works: bool,
     ) -> None:
         runner, resent = Runner(), BoundedLookup(index)
-        intake = IntakeStage(journal, resent, passive=settings.passive, append_briefly=journal.append_briefly)
+        intake = IntakeStage(
+            journal,
+            resent,
+            passive=settings.passive,
+            unfolded=self._unfolded,
+            append_briefly=journal.append_briefly,
+        )
         self.topics = resources.enter_context(closing(IntakeTopics(journal)))
         self._journal = journal
         self._generation = require_index_stamp(index, settings, embedder, journal)
@@ -106,11 +112,16 @@ class KafkaHost(Host):
         if self._checkpoints:
             self._checkpoints.replace(partition)
 
+    def _unfolded(self) -> int:
+        """Of our own partitions, since we cannot tell how far another worker's fold has come."""
+        written, ours = self._journal.written, self.partitions.ready() if self.partitions else ()
+        return sum(max(each.behind, written.get(each.number, 0) - each.head.position) for each in ours)
+
     def _work(self) -> None:
         from keepworth.streams.hosts.faust_app import FaustApp  # An API node has no use for Faust.
 
         settings, journal, partitions = self.node.settings, self._journal, self._adopt_tables()
-        source = IntakeSource(settings, self.node.intake.checks, journal, self.topics)
+        source = IntakeSource(settings, self.node.intake, journal, self.topics)
         intake = Follower("intake", source, self._open_tail(INTAKE_PACE))
         self._checkpoints = checkpoints = self._open_checkpoints(partitions)
         restore = checkpoints.restore if checkpoints else lambda _: None

@@ -47,6 +47,7 @@ class KafkaJournal:
         self.identity = found.id
         self._checked_at, self._replaced = time.monotonic(), False
         self.writer, self._serials = os.urandom(10), count()
+        self.written: dict[int, int] = {}  # How far its latest write to each partition reached.
         self._followed: dict[int, RewrittenPartition] = {}
         with ExitStack() as resources:
             self._sender = resources.enter_context(closing(Sender(settings, cluster.wait_s)))
@@ -55,7 +56,7 @@ class KafkaJournal:
             self._resources = resources.pop_all()
 
     def append(self, events: Sequence[Event]) -> None:
-        self.send(self._records(events))
+        self.written |= self.send(self._records(events))
 
     def append_briefly(self, events: Sequence[Event]) -> None:
         """For a recall: it raises within a second, though the events may still be stored after that."""

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from keepworth.processors.intake.admit import Arrival, Intake
+from keepworth.processors.intake.admit import Arrival
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import InvalidError, UnavailableError
 from keepworth.schemas.events import Event
@@ -24,6 +24,7 @@ from keepworth.streams.kafka.assignment import Batch, Reading
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.intake_topics import IntakeTopics
 from keepworth.streams.kafka.public_topics import admit_public, unwrapped
+from keepworth.streams.stages.intake import IntakeStage
 
 REVIEW_S = 5.0
 # A public record may name any tenant. One that names none is the default's, whoever opened this node.
@@ -32,7 +33,7 @@ _PUBLIC_CALLER = Caller()
 
 class IntakeSource:
     def __init__(
-        self, settings: KafkaSettings, intake: Intake, journal: KafkaJournal, topics: IntakeTopics
+        self, settings: KafkaSettings, intake: IntakeStage, journal: KafkaJournal, topics: IntakeTopics
     ) -> None:
         self._intake, self._journal, self._topics = intake, journal, topics
         self._log_caller = Caller(settings.kafka_log_tenant, "write")
@@ -93,9 +94,12 @@ class IntakeSource:
             if isinstance(records, _Expired):
                 reason = f"Kafka's retention deleted {records.count:,} records before any worker read them."
                 arrival = Arrival(self._caller(part), now)
-                events.append(self._intake.refuse(b"", arrival, reason, _place(part) + str(reached - 1)))
+                events.append(
+                    self._intake.checks.refuse(b"", arrival, reason, _place(part) + str(reached - 1))
+                )
             else:
                 events += self._events(part, records, now)
+        self._intake.await_room(len(events))
         self._journal.append(events)
         self._positions.update({batch.part: batch.reached for batch in batches})
         self.commit()
@@ -109,7 +113,7 @@ class IntakeSource:
         return _PUBLIC_CALLER if part.topic in self._topics.kinds else self._log_caller
 
     def _events(self, part: Part, messages: list[Message], now: datetime) -> Iterator[Event]:
-        intake, kind, caller = self._intake, self._topics.kinds.get(part.topic), self._caller(part)
+        intake, kind, caller = self._intake.checks, self._topics.kinds.get(part.topic), self._caller(part)
         # Offsets start again in a topic that is created again, so default ids include the topic's id.
         name = f"kafka-{blake2b(self._topic_ids[part].encode(), digest_size=6).hexdigest()}-{part.number}"
         place, now_ms = _place(part), now.timestamp() * 1000

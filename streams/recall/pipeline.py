@@ -45,9 +45,13 @@ class RecallRequest(Struct, kw_only=True):
     max_tokens: int | None = None
     min_relevance: float | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    _readings: dict[tuple[str, ...], Query] = {}
 
     def query_for(self, reader: BankReader) -> Query:
-        return read_query(self.query, reader.row.speakers, min(self.as_of or self.now, self.now))
+        """It is read once for all the banks with the same speakers."""
+        if (speakers := tuple(reader.row.speakers)) not in self._readings:
+            self._readings[speakers] = read_query(self.query, speakers, min(self.as_of or self.now, self.now))
+        return self._readings[speakers]
 
 
 def recall(

@@ -4,6 +4,7 @@ On Kafka, `kafka.intake_source` feeds the public topics through the same checks.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from uuid import uuid4
@@ -20,14 +21,15 @@ from keepworth.streams.journal.base import Journal
 from keepworth.streams.stages.resent import FindResent
 
 BULK_EVENTS = 1_000
+MAX_UNFOLDED_RECORDS, MAX_WAIT_FOR_FOLD_S = 3_000, 3.0
 Append = Callable[[Sequence[Event]], None]
 
 
 class IntakeStage:
     """Safe to call from any thread. `active` is false until a passive node first sends or flushes.
 
-    `await_room` is back-pressure: a bulk batch calls it before it enters the journal. `append_briefly` is
-    for a journal on other servers: an append that does not wait out their failures.
+    `unfolded` counts the records that this node has yet to fold. `append_briefly` is for a journal on other
+    servers: an append that does not wait out their failures.
     """
 
     def __init__(
@@ -36,13 +38,13 @@ class IntakeStage:
         find_resent: FindResent,
         *,
         passive: bool,
-        await_room: Callable[[], object] = lambda: None,
+        unfolded: Callable[[], int] = lambda: 0,
         append_briefly: Append | None = None,
     ) -> None:
         self._append_briefly = append_briefly
         self.checks = Intake(_SharedBaselines())
         self.active = not passive
-        self._journal, self._find_resent, self._await_room = journal, find_resent, await_room
+        self._journal, self._find_resent, self._unfolded = journal, find_resent, unfolded
 
     def activate(self) -> None:
         self.active = True
@@ -59,8 +61,7 @@ class IntakeStage:
         self.activate()
         events = self._admit(lines, caller)
         resent = self._find_resent(events)
-        if len(events) >= BULK_EVENTS:
-            self._await_room()
+        self.await_room(len(events))
         self._append([event for place, event in enumerate(events) if place not in resent])
         # A dead letter that already has an arrival time is part of an export, and was not refused now.
         dead = [
@@ -69,6 +70,12 @@ class IntakeStage:
         refused = sorted({*dead, *resent})
         refusals = [_refusal(events[place], resent=place in resent) for place in refused[:LISTED_REFUSALS]]
         return Receipt(len(events) - len(refused), len(refused), refusals, len(resent))
+
+    def await_room(self, events: int) -> None:
+        """The fold works in order, so an import that ran far ahead of it would delay everyone's changes."""
+        deadline = time.monotonic() + (MAX_WAIT_FOR_FOLD_S if events >= BULK_EVENTS else 0)
+        while time.monotonic() < deadline and self._unfolded() > MAX_UNFOLDED_RECORDS:
+            time.sleep(0.02)
 
     def record(self, event: Event, caller: Caller, *, awaited: bool = False, briefly: bool = False) -> Event:
         """Journal one event, or raise the reason why not and leave no dead letter.

@@ -113,5 +113,5 @@ class _Purge:
         number = self._partition.number
         for count, (position, value) in enumerate(self._journal.fetch(number, positions)):
             if count % _RECORDS_PER_YIELD == 0:
-                time.sleep(0)  # Otherwise a recall waits 5 ms for the GIL after each of its calls to a store.
+                time.sleep(0)  # Otherwise a recall waits for the GIL after each of its calls to a store.
             yield position, decode_record(value, number, position)

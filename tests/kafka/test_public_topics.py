@@ -2,6 +2,8 @@
 
 import base64
 import json
+import threading
+import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -12,6 +14,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 import keepworth
 from keepworth.schemas.errors import InvalidError
 from keepworth.streams.kafka.batch_consumer import Tail
+from keepworth.streams.kafka.journal_source import JournalSource
+from keepworth.streams.stages import intake
 from tests.support.changes import check_each_change_is_visible
 from tests.support.kafka import eventually, fresh_topics, shared_broker
 
@@ -122,6 +126,25 @@ def test_the_tails_deliver_live_records_in_any_compression(site, monkeypatch, co
 
     monkeypatch.setattr(Tail, "poll", watched)
     eventually(both_delivered, "the tails")
+
+
+def test_an_import_through_a_topic_waits_for_the_fold(tmp_path, kafka, monkeypatch):
+    monkeypatch.setattr(intake, "BULK_EVENTS", 1)
+    monkeypatch.setattr(intake, "MAX_UNFOLDED_RECORDS", 0)
+    monkeypatch.setattr(intake, "MAX_WAIT_FOR_FOLD_S", 600)
+    folding, apply = threading.Event(), JournalSource.apply
+    with keepworth.connect(tmp_path, **kafka) as kw, keepworth.Producer(**kafka) as producer:
+        journal = kw.transport.node.journal
+        monkeypatch.setattr(JournalSource, "apply", lambda *given: folding.wait() and apply(*given))
+        try:
+            producer.bank("big").outcome("first", True)
+            reached = dict(eventually(lambda: journal.written, "the first event"))
+            producer.bank("big").outcome("second", True)
+            time.sleep(1)
+            assert journal.written == reached
+        finally:
+            folding.set()
+        assert kw.flush().outcomes == 2
 
 
 def test_a_chat_log_cannot_reach_another_tenant(site):

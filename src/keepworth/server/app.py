@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from keepworth.calls import Call, all_calls
 from keepworth.calls.api_keys import CreateKey, RevokeKey
+from keepworth.calls.recall import Recall
 from keepworth.schemas.errors import KeepworthError, UnavailableError
 from keepworth.sdk.encoding import batches
 from keepworth.server import console, otlp, requests
@@ -74,10 +75,11 @@ def create_app(node: Node, guard: Guard, require_ready: Callable[[], None]) -> S
         return Response(await scraping.run(lambda: generate_latest(REGISTRY)), media_type=CONTENT_TYPE_LATEST)
 
     described = cache(openapi)
+    calls = sorted(all_calls(), key=lambda call: call is not Recall)  # Routes are tried in order.
     return Starlette(
         routes=[
             Route("/v1/events", send, methods=["POST"]),
-            *(Route(call.route.path, endpoint(call), methods=[call.route.method]) for call in all_calls()),
+            *(Route(call.route.path, endpoint(call), methods=[call.route.method]) for call in calls),
             *otlp.routes(node.intake, guard),
             *console.routes(),
             Route("/healthz", alive),

@@ -7,7 +7,7 @@ import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from math import sqrt
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ _FIELDS = {
     "tags": edge.PayloadSchemaType.Keyword,
     "ordinals": edge.PayloadSchemaType.Float,
 }
+_EXACT = edge.SearchParams(exact=True)
 _DELETED_AT_ONCE = 128  # Edge holds the GIL for the whole of a call.
 _WRITE_AHEAD_FROM = 256
 
@@ -248,16 +249,26 @@ def _condition(wanted: AnyOf) -> edge.Filter | edge.FieldCondition:
 
 
 def _request(search: Search) -> edge.QueryRequest:
-    conditions: list[Any] = [_any_of("shelf", search.groups), *map(_condition, search.conditions)]
-    if search.since is not None or search.until is not None:
-        conditions.append(edge.FieldCondition("time", range=edge.RangeFloat(search.since, lte=search.until)))
+    in_groups, by_rarity = _of_groups(*search.groups)
     if isinstance(search.vector, Sparse):
         query = edge.Query.Nearest(edge.SparseVector(search.vector.indices, search.vector.values), SPARSE)
-        params = edge.SearchParams(idf=edge.IdfParams(edge.Filter(must=conditions[:1])))
+        params = by_rarity
     else:
-        query, params = edge.Query.Nearest(search.vector.tolist(), DENSE), edge.SearchParams(exact=True)
+        query, params = edge.Query.Nearest(search.vector.tolist(), DENSE), _EXACT
+    wanted: list[Any] = [*map(_condition, search.conditions)]
+    if search.since is not None or search.until is not None:
+        wanted.append(edge.FieldCondition("time", range=edge.RangeFloat(search.since, lte=search.until)))
     unwanted: list[Any] = [_any_of("embedded", search.without)] if search.without else []
     if search.without_span:
         unwanted.append(_in_span(search.without_span))
-    where = edge.Filter(must=conditions, must_not=unwanted or None)
+    where = in_groups
+    if wanted or unwanted:
+        where = edge.Filter(must=[_any_of("shelf", search.groups), *wanted], must_not=unwanted or None)
     return edge.QueryRequest(search.limit, query=query, filter=where, params=params)
+
+
+@lru_cache(maxsize=1_024)
+def _of_groups(*groups: str) -> tuple[edge.Filter, edge.SearchParams]:
+    """A filter for them, and IDF within them. Building these takes about as long as a small bank's search."""
+    where = edge.Filter(must=[_any_of("shelf", groups)])
+    return where, edge.SearchParams(idf=edge.IdfParams(where))
