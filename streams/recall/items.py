@@ -12,7 +12,7 @@ from keepworth.streams.index import layout, listings
 from keepworth.streams.index.bank_reader import BankReader
 from keepworth.streams.index.base import Dense, Index, Search
 
-_SPARE = 8
+_SPARE, _FIRST_SEARCH = 8, 512  # An index reserves room for a search's limit, however few points it has.
 
 
 def namespaces(index: Index, tenant: str, prefix: str) -> list[str]:
@@ -39,7 +39,7 @@ class Items:
 
     def nearest(self, vector: Dense, count: int) -> list[tuple[float, Memory]]:
         """At least the best `count`, and all that tie with the last of those, so that pages never overlap."""
-        reader, limit = self._reader, count + _SPARE
+        reader, limit = self._reader, min(count + _SPARE, _FIRST_SEARCH)
         while True:
             (listed,) = reader.index.search([Search(vector, [reader.group(MEMORIES)], limit)])
             cosines = dict(listed)

@@ -180,6 +180,7 @@ def test_a_query_looks_past_all_that_its_filter_leaves_out(store):
     assert [item.key for item in store.search((), query="pizza", filter={"n": {"$lt": 0}})] == ["far"]
     pages = [store.search(("ann",), query="pizza", limit=7, offset=at) for at in (0, 7)]
     assert [item.value["n"] for page in pages for item in page] == [*range(14)]
+    assert len(store.search((), query="pizza", limit=10**15)) == 101
 
 
 def test_an_update_keeps_the_time_of_creation(store):
