@@ -34,7 +34,7 @@ def without_scratchpad(turns: list[Event]) -> list[Event]:
     kept: list[Event] = []
     call: Event = {}
     for turn in _unframed(turns):
-        text: str = turn.get("said", turn["text"])
+        text = str(turn.get("said", turn["text"]))
         if ":" not in text:
             kept.append(turn)
         elif turn["role"] == "assistant" and _is_scratchpad(text):
