@@ -1,84 +1,111 @@
-"""SmolLM2-135M as the policy: untrained, after the warm-up, and after GMPO, on held-out banks.
+"""GMPO on SmolLM2-135M, with the settings of `keepworth train demo`, on other people's text.
 
-The journal is written by the extractive policy, whose logged rounds are the warm-up. The untrained model
-answers throughout. This takes about ten minutes of one core; on the same `--folder`, it resumes.
+Each customer asks a question of Banking77, makes a one-off request of PrefEval, and says two lines of
+Synthetic-Persona-Chat. No text is used twice. Later they ask what their banking question was about, and the
+reference is the name of its intent. `run` trains one seed; `plot` draws the runs in a folder.
 """
 
+import csv
 import json
+import random
 import time
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
+from statistics import fmean
+from unittest.mock import patch
 
 import keepworth
 from benchmarks.measure import command_line
-from benchmarks.training_world import events
-from keepworth.streams.models.embedder import open_embedder
-from keepworth.trainer.data import datasets
-from keepworth.trainer.gmpo import loop
-from keepworth.trainer.gmpo.weights import Weights
-from keepworth.trainer.releases import gate
-from keepworth.trainer.rollouts.rollouts import Rollouts
-from keepworth.trainer.runs.curves import Curves
+from keepworth.cli import cli
+from keepworth.processors.text.words import content_words
+from keepworth.trainer.gmpo import credit
+from keepworth.trainer.runs import demo
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GUIDELINE = "Keep each lasting fact about the user."
-SETTINGS = {
-    "chunk_tokens": 64,
-    "llm_reply_tokens": 90,
-    "answer_tokens": 16,
-    "held_out_share": 0.2,
-    "policy_batch": 3,
-    "train_group": 4,
-    "policy_rank": 8,
-    "policy_modules": r".*\.[qvo]_proj",
-    "policy_warmup_learning_rate": 3e-3,
-    "policy_learning_rate": 5e-4,
-    "policy_pack_tokens": 900,
-    "policy_bf16": True,
-}
+QUESTION = "Remind me of the issue with my bank card or money."
+SHORT_CHARS = 120
+
+
+def rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))[1:]
+
+
+def customers(data, count, seed):
+    """Only questions that have the words of their intent, since no judge reads the answers."""
+    intents = {text.strip(): name.replace("_", " ") for text, name in rows(data / "banking77/train.csv")}
+    asked = [(text, name) for text, name in intents.items() if content_words(name) <= content_words(text)]
+    files = sorted(data.glob("prefeval/explicit_preference/*.json"))
+    requests = {row["question"] for file in files for row in json.loads(file.read_text())}
+    chats = rows(next(data.glob("synthetic-persona-chat/*.csv")))
+    lines = {line.partition(": ")[2].strip() for *_, chat in chats for line in chat.splitlines()}
+    draw = random.Random(seed)
+    asked = draw.sample([each for each in asked if len(each[0]) <= SHORT_CHARS], count)
+    requests, lines = (
+        draw.sample(sorted(text for text in texts if 0 < len(text) <= SHORT_CHARS), each * count)
+        for texts, each in ((requests, 1), (lines, 2))
+    )
+    return [
+        demo.Customer([text, requests[n], *lines[2 * n : 2 * n + 2]], QUESTION, name)
+        for n, (text, name) in enumerate(asked)
+    ]
+
+
+def shuffled_rewards(seed):
+    """Within each group, the rewards go to other members than those that earned them."""
+    honest, draw = credit.advantages, random.Random(seed)
+    return patch.object(credit, "advantages", lambda r, scaled: honest(draw.sample(r, len(r)), scaled=scaled))
+
+
+def run(options, flags):
+    name = f"{'shuffled' if options.shuffled else 'seed'}-{options.seed}"
+    folder, settings = options.folder / name, demo.SETTINGS | {"train_seed": options.seed}
+    with keepworth.connect(folder) as kw:
+        kw.send(demo.log(customers(options.data, demo.BANKS, options.seed), options.seed))
+        kw.flush()
+    given = [f"--{setting.replace('_', '-')}={value}" for setting, value in settings.items()]
+    path = options.folder / f"{name}.json"
+    with (
+        shuffled_rewards(options.seed) if options.shuffled else nullcontext(),
+        path.open("w") as file,
+        redirect_stdout(file),
+    ):
+        cli(["train", "policy", f"--data={folder}", "--json", *given, *flags], standalone_mode=False)
+    result = json.loads(path.read_text())
+    release = result["release"]["release"]
+    print(result["summary"], json.dumps(release["verdict"] | release["scores"], indent=1), sep="\n")
+    print(f"{time.process_time() / 60:.1f} minutes of CPU")
+
+
+def plot(folder, window=4):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(5.2, 2.4), layout="constrained")
+    axes = figure.add_subplot(xlabel="GMPO step", ylabel="Right answers", ylim=(0, None))
+    for kind, label, colour in (("seed", "GMPO", "#1f6f8b"), ("shuffled", "Shuffled rewards", "#999999")):
+        for number, path in enumerate(sorted(folder.glob(f"{kind}-*.json"))):
+            values = list(json.loads(path.read_text())["curves"]["right answers"].values())
+            steps = range(window, len(values) + 1)
+            means = [fmean(values[step - window : step]) for step in steps]
+            axes.plot(steps, means, color=colour, label=None if number else label)
+    axes.autoscale(axis="y")
+    axes.locator_params(axis="x", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(folder / "learning-curve.png", dpi=110)
 
 
 def main():
     parser = command_line(__doc__)
+    parser.add_argument("what", choices=["run", "plot"])
     parser.add_argument("--folder", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=10)
-    options = parser.parse_args()
-    banks, warmup, steps = (12, 1, 1) if options.quick else (300, 24, options.steps)
-    folder = options.folder
-    with keepworth.connect(folder / "data", **SETTINGS, policy_warmup_steps=warmup, policy_steps=steps) as kw:
-        kw.send(events(banks))
-        kw.flush()
-        settings, embedder = kw.settings, open_embedder(kw.settings)
-        dataset = datasets.from_journal(kw, embedder, folder)
-
-    weights = Weights.load(MODEL, None, settings)
-    rollouts = Rollouts(settings, embedder, answerer=weights.frozen)
-    curves = Curves(
-        folder / "curves.json", lambda *step: print(*step, round(time.process_time()), flush=True)
-    )
-    held_out, results = dataset.split("gate"), {}
-
-    def measure(name, writer):
-        results[name] = found = rollouts.run(writer, GUIDELINE, held_out)
-        right, sound = (gate.estimate(values(found), 0.95) for values in (gate.accuracy, gate.soundness))
-        print(f"{name:<20} right answers {right}  sound edits {sound}", flush=True)
-        rows = [[t.episode.question.text, t.notes, t.answer, t.correct] for t in found]
-        (folder / f"{name}.json").write_text(json.dumps(rows, indent=1))
-
-    loop.warm(weights, GUIDELINE, dataset, settings, folder, curves)
-    loop.optimise(weights, GUIDELINE, dataset.split("train"), rollouts, folder, curves)
-    weights.save(folder / "adapter")
-    measure("warm-up and GMPO", weights.tuned)
-    weights.restore(folder / "warm")
-    measure("warm-up", weights.tuned)
-    measure("untrained", weights.frozen)
-    for old, new in (
-        ("untrained", "warm-up"),
-        ("untrained", "warm-up and GMPO"),
-        ("warm-up", "warm-up and GMPO"),
-    ):
-        verdict = gate.compare(results[old], results[new], settings)
-        print(f"{new} against {old}, {verdict.banks} banks: gain {verdict.gain}. {verdict.reason}")
-    print(f"{len(held_out)} held-out episodes; {time.process_time() / 60:.0f} minutes of CPU")
+    parser.add_argument("--data", type=Path, help="Has banking77, prefeval and synthetic-persona-chat.")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shuffled", action="store_true")
+    options, flags = parser.parse_known_args()  # Other flags are settings.
+    if options.what == "plot":
+        plot(options.folder)
+    else:
+        run(options, flags)
 
 
 if __name__ == "__main__":

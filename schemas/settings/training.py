@@ -1,6 +1,6 @@
 """Training: episodes, the two loops, the gate and the canary."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, HttpUrl, SecretStr
 
@@ -48,6 +48,9 @@ class TrainingSettings(GovernanceSettings, PolicySettings):
     answerer_api_key: SecretStr | None = Field(None, description="The API key for `answerer_url`.")
     answerer_options: dict[str, Any] = Field({}, description="Like `llm_options`, for the answering model.")
     answer_tokens: int = Field(128, ge=1, description="The longest answer in a rollout.")
+    answered: bool = Field(
+        True, description="Have a model answer in rollouts; otherwise a recalled memory must hold the target."
+    )
     judged: bool = Field(True, description="Have the critic judge open answers and guideline compliance.")
 
     guideline_steps: int = Field(8, ge=1, description="The most rewrites in one run of MGI.")
@@ -61,12 +64,18 @@ class TrainingSettings(GovernanceSettings, PolicySettings):
     policy_model: str | None = Field(
         None, description="The weights to train: a Hugging Face name or a folder; otherwise `llm_model`."
     )
+    policy_prompt: Literal["round", "turn"] = Field(
+        "round", description="How a new adapter is asked: JSON for a `round`, or one word for each `turn`."
+    )
+    policy_credit: Literal["turn", "trajectory"] = Field(
+        "turn", description="Reward the decision on each `turn`, or share the `trajectory`'s as in the paper."
+    )
     policy_steps: int = Field(100, ge=0, description="Batches of rollouts in one run of GMPO.")
-    policy_batch: int = Field(4, ge=1, description="Episodes in each batch.")
+    policy_batch: int = Field(4, ge=1, description="Episodes in each batch, or logged rounds in the warm-up.")
     policy_updates: int = Field(
         1, ge=1, description="Updates from each batch; clipping acts after the first."
     )
-    policy_learning_rate: float = Field(1e-5, gt=0, description="GMPO's learning rate.")
+    policy_learning_rate: float = Field(1e-5, gt=0, description="GMPO's first rate, which falls to 0.")
     policy_answer_share: float = Field(0.5, ge=0, le=1, description="λ, the answer's share of the reward.")
     policy_clip: float = Field(0.2, gt=0, lt=1, description="The clipping range of the probability ratio.")
     policy_kl: float = Field(0.001, ge=0, description="The weight of the KL term.")
@@ -77,7 +86,9 @@ class TrainingSettings(GovernanceSettings, PolicySettings):
     policy_warmup_steps: int = Field(0, ge=0, description="Supervised steps on logged edits, before GMPO.")
     policy_warmup_learning_rate: float = Field(2e-4, gt=0, description="The warm-up's learning rate.")
     policy_pack_tokens: int = Field(8192, ge=64, description="Tokens in one forward pass; bounds memory.")
-    policy_bf16: bool | None = Field(None, description="Hold the weights in bf16; otherwise only on a GPU.")
+    policy_bf16: bool | None = Field(
+        None, description="Hold the weights in bf16; otherwise on a GPU, or a CPU with bf16 instructions."
+    )
     policy_sampler_url: HttpUrl | None = Field(
         None, description="A vLLM server of the trainer's own to sample from; otherwise transformers."
     )
@@ -92,8 +103,10 @@ class TrainingSettings(GovernanceSettings, PolicySettings):
         0.1, gt=0, le=1, description="The share of banks on which `train watch` tries a release; 1 is all."
     )
     canary_s: float = Field(86_400, ge=0, description="How long a canary runs before it can be promoted.")
-    watch_poll_s: float = Field(900, gt=0, description="How often `train watch` looks for new outcomes.")
-    watch_outcomes: int = Field(200, ge=1, description="New outcomes that a loop needs before it runs again.")
+    watch_poll_s: float = Field(900, gt=0, description="How often `train watch` reads the journal.")
+    watch_outcomes: int = Field(
+        200, ge=1, description="New outcomes that a loop needs; twenty turns of users count as one."
+    )
     watch_policy_s: float = Field(21_600, ge=0, description="The interval of the fast loop, GMPO.")
     watch_guideline_s: float = Field(604_800, ge=0, description="The interval of the slow loop, MGI.")
     watch_rise: float = Field(

@@ -20,6 +20,7 @@ Version = Annotated[int, Meta(ge=1, le=FORMAT)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
 BankKey = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 Stage = Literal["guideline", "policy", "gate"]
+PromptForm = Literal["round", "turn"]
 
 
 class Estimate(Struct, frozen=True):
@@ -65,7 +66,8 @@ class DataRange(Struct, frozen=True):
 class Release(Struct, frozen=True, kw_only=True):
     """It never changes: its id is a hash of what it serves. `adapter` is a hash of the adapter's files.
 
-    `inherits` names the releases whose training lives on in this one's weights.
+    `inherits` names the releases whose training lives on in this one's weights. `prompt` is the form in
+    which the adapter was trained.
     """
 
     parent: str
@@ -77,6 +79,7 @@ class Release(Struct, frozen=True, kw_only=True):
     inherits: list[str] = []
     adapter: Digest | None = None
     base_model: str | None = None
+    prompt: PromptForm = "round"
     feedback: list[str] = []
     data: DataRange | None = None
     scores: dict[str, float] = {}
@@ -98,7 +101,8 @@ class Release(Struct, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         content = (self.parent, self.created, self.guideline, self.adapter, self.verdict.passed)
-        return "rel-" + blake2b(msgspec.json.encode(content), digest_size=6).hexdigest()
+        form = () if self.prompt == "round" else (self.prompt,)  # Earlier releases keep their ids.
+        return "rel-" + blake2b(msgspec.json.encode((*content, *form)), digest_size=6).hexdigest()
 
 
 class Sources(Struct):

@@ -17,6 +17,7 @@ from keepworth.schemas.stored.releases import (
     SERVING_SHELF,
     SOURCES_SHELF,
     Claim,
+    PromptForm,
     Release,
     Serving,
     Sources,
@@ -35,6 +36,7 @@ class BankRelease(NamedTuple):
     guideline: str | None = None
     adapter: Path | None = None
     notice: str = ""
+    prompt: PromptForm = "round"
 
 
 def release_for_bank(index: Index, adapter_root: Path, tenant: str, bank: bytes) -> BankRelease:
@@ -47,7 +49,7 @@ def release_for_bank(index: Index, adapter_root: Path, tenant: str, bank: bytes)
             "The live release is missing or was altered; run `keepworth releases rollback`."
         )
     adapter = adapter_folder(adapter_root, tenant, found.usable_adapter) if found.usable_adapter else None
-    return BankRelease(name, found.guideline, adapter, found.notice)
+    return BankRelease(name, found.guideline, adapter, found.notice, found.prompt)
 
 
 def adapter_folder(adapter_root: Path, tenant: str, adapter: str) -> Path:

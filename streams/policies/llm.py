@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from keepworth.processors.policy.chunks import Proposal
+from keepworth.processors.policy.llm.forms import FORMS
 from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE, Background, Prompt
-from keepworth.processors.policy.llm.replies import BadReplyError, Decision, parse_reply, reply_schema
+from keepworth.processors.policy.llm.replies import BadReplyError, Decision
 from keepworth.processors.policy.llm.round import build_prompt, earlier_turns, probe_prompt, proposal_from
 from keepworth.processors.policy.retries import TRIES_PER_TURN
 from keepworth.schemas.errors import UnavailableError
@@ -111,10 +112,13 @@ class LlmPolicy:
         return Proposal([], [], served.release, f"{error} The turn is kept, but gave no memory.")
 
     def _decisions(self, round: Round, prompt: Prompt, served: releases.BankRelease) -> list[Decision]:
-        completion = self._complete(round, prompt, served)
-        if not completion.finished:
-            raise BadReplyError("The model's reply was cut off.", overflow=True)
-        return parse_reply(completion.text, prompt)
+        form, decisions = FORMS[served.prompt], []
+        for part in form.split(prompt):
+            completion = self._complete(round, part, served)
+            if not completion.finished:
+                raise BadReplyError("The model's reply was cut off.", overflow=True)
+            decisions += form.parse(completion.text, part)
+        return decisions
 
     def _complete(self, round: Round, prompt: Prompt, served: releases.BankRelease) -> Completion:
         limits = round.limits
@@ -126,7 +130,7 @@ class LlmPolicy:
             with metrics.MODEL_SECONDS.time():
                 completion = self._chat.complete(
                     prompt.messages,
-                    schema=reply_schema(prompt),
+                    schema=FORMS[served.prompt].schema(prompt),
                     max_tokens=self._settings.llm_reply_tokens,
                     temperature=_RETRY_TEMPERATURE if limits.failures else 0.0,
                     model=adapter,

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 import keepworth
 from keepworth.processors.policy.llm.grounding import grounded_edits
 from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE
-from keepworth.processors.policy.llm.replies import parse_reply
+from keepworth.processors.policy.llm.replies import parse_reply, render_reply
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.events import Outcome, Retrieval, Turn
 from keepworth.schemas.settings import load_settings
+from keepworth.schemas.stored.instructions import Instructions
 from keepworth.schemas.stored.rows import TurnRow
 from keepworth.streams.models.embedder import open_embedder
 from keepworth.streams.models.writer import load_classifier
@@ -20,7 +21,7 @@ from keepworth.trainer.data import datasets
 from keepworth.trainer.data.episodes import Episode
 from keepworth.trainer.data.from_journal import ReplayedBank
 from keepworth.trainer.evaluation.cases import History, Question, numbered_turns
-from keepworth.trainer.rollouts.background import demonstrated
+from keepworth.trainer.rollouts.background import LoggedRounds
 from keepworth.trainer.rollouts.endpoints import Reply, Servers
 from keepworth.trainer.rollouts.rollouts import Rollouts
 from tests.support.models import keep_every_turn, scripted_model
@@ -158,7 +159,8 @@ def test_rollouts_and_demonstrations_repeat_production_s_prompts_and_recall(tmp_
     assert [item.prompt.messages for item in trajectory.rounds] == served
     assert trajectory.notes == recalled and "Velo3" in recalled and recalled.count("Velo") < 9
     for shown, item in zip(dataset.demonstrations, trajectory.rounds, strict=True):
-        prompt, reply = demonstrated(FIRST_GUIDELINE, shown, kw.settings)
+        prompt = LoggedRounds(FIRST_GUIDELINE, Instructions(), 64).prompt(shown)
+        reply = render_reply(shown.edits, prompt)
         assert prompt.messages == item.prompt.messages
         taught = grounded_edits(parse_reply(reply, prompt), prompt, load_classifier())
         assert [(edit.text, edit.turns) for edit in taught] == [

@@ -6,16 +6,24 @@ from itertools import chain
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import keepworth
-from keepworth.calls.releases import PromoteRelease
+from benchmarks.training import shuffled_rewards
+from keepworth.calls.releases import ListReleases, PromoteRelease
+from keepworth.cli import cli
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import load_settings
+from keepworth.streams.index.releases import adapter_folder
+from keepworth.trainer.gmpo import credit
 from keepworth.trainer.rollouts.endpoints import Reply, Sample
 from keepworth.trainer.rollouts.rollouts import RolloutRound, Trajectory
+from keepworth.trainer.rollouts.soundness import Tally
+from keepworth.trainer.runs import demo
 from keepworth.trainer.runs.commands import train_policy
 from keepworth.trainer.runs.workspace import Store
 from tests.support.models import scripted_model
+from tests.support.ports import free_port
 from tests.support.processes import need
 from tests.trainer import toy
 
@@ -58,7 +66,7 @@ def load(model, **settings):
     """The toy with an adapter that is not zero, so that every one of its matrices has a gradient."""
     from keepworth.trainer.gmpo.weights import Weights
 
-    settings = load_settings(**settings)
+    settings = load_settings(**{"policy_bf16": False} | settings)
     weights = Weights.load(model, None, settings)
     nudge(weights, 0.05)
     return weights, settings
@@ -90,7 +98,7 @@ def test_gradients_match_the_objective_on_trajectories_of_unequal_length(
 
     clip, beta, draw = 0.2, 0.3, random.Random(0)
     options = {"train_group": 3, "policy_updates": 2, "policy_kl": beta, "policy_pack_tokens": pack_tokens}
-    weights, settings = load(model, **options)
+    weights, settings = load(model, **options, policy_credit="trajectory", policy_answer_share=1)
 
     def conversation():
         return Sample(
@@ -102,7 +110,8 @@ def test_gradients_match_the_objective_on_trajectories_of_unequal_length(
     samples[1][0].prompt = samples[0][0].prompt
     rewards = [0.1, 1.0, 0.4, 0.9, 0.0, 0.0, 0.5, 0.5, 0.5]
     trajectories = [
-        Trajectory(None, [RolloutRound(None, Reply("", True, s), [], 1) for s in row]) for row in samples
+        Trajectory(None, [RolloutRound(None, Reply("", True, s), [], Tally()) for s in row], correct=reward)
+        for row, reward in zip(samples, rewards, strict=True)
     ]
 
     def everything():
@@ -118,7 +127,7 @@ def test_gradients_match_the_objective_on_trajectories_of_unequal_length(
     trainer.use_vllm = bool(sampler_drift)
     for sample, then in zip(chain(*samples), chain(*old), strict=True):
         sample.logprobs = (then - sampler_drift).tolist()
-    batches = trainer.batches(trajectories, rewards)
+    batches = trainer.batches(credit.credited(trajectories, settings, weights.spell))
     nudge(weights, 0.02)
     parameters = [parameter for parameter in weights.model.parameters() if parameter.requires_grad]
     loss = trainer.accumulate(batches)
@@ -154,7 +163,7 @@ def test_sampling_in_a_tree_gives_what_transformers_generates(model):
         [sample.completion[0] for sample in weights.sample([[1, 2]] * 4000, 1, temperature=1)]
     )
     expected = weights.model(torch.tensor([[1, 2]])).logits[0, -1].softmax(-1)
-    torch.testing.assert_close(drawn.bincount(minlength=9) / 4000, expected, atol=0.03, rtol=0)
+    torch.testing.assert_close(drawn.bincount(minlength=len(expected)) / 4000, expected, atol=0.03, rtol=0)
 
 
 def test_prompts_that_each_fill_a_pack_are_still_completed_together(model):
@@ -168,20 +177,84 @@ def test_prompts_that_each_fill_a_pack_are_still_completed_together(model):
     assert len(passes) == len(prompts) + max(lengths) - 1 < sum(lengths)
 
 
-def test_held_out_reward_rises_and_does_not_with_shuffled_rewards(store, monkeypatch):
-    from keepworth.trainer.gmpo import trl_trainer
+def test_in_bf16_the_tree_s_own_attention_agrees_with_transformers(model):
+    import torch
 
-    def held_out(**changed):
-        return train_policy(store(**changed), quiet).release.release.verdict.candidate.mean
+    from keepworth.trainer.gmpo.prefix_tree import log_probabilities
 
-    warmed, trained = held_out(policy_steps=0), held_out()
-    honest, draw = trl_trainer.advantages, random.Random(0)
-    monkeypatch.setattr(trl_trainer, "advantages", lambda r, group: honest(draw.sample(r, len(r)), group))
-    shuffled = held_out()
-    print(f"warm-up {warmed:.2f}, GMPO {trained:.2f}, shuffled rewards {shuffled:.2f}")
-    assert trained >= warmed + 0.4
-    assert shuffled < warmed + 0.4
-    assert trained >= shuffled + 0.4
+    samples = [Sample([1, 2, 3, 4], [5, 6]), Sample([1, 2, 7], [3, 8, 2]), Sample([1, 2, 7], [4])]
+    exact, fast = (load(model, policy_bf16=bf16)[0].model for bf16 in (False, True))
+    expected = torch.cat([plain_log_probabilities(exact, sample) for sample in samples])
+    torch.testing.assert_close(torch.cat(log_probabilities(fast, samples)), expected, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize(("prompt", "kind"), [("turn", "turn"), ("round", "turn"), ("round", "trajectory")])
+def test_held_out_answers_rise_above_the_warm_up(store, prompt, kind):
+    scores = train_policy(store(policy_prompt=prompt, policy_credit=kind), quiet).release.release.scores
+    print(scores)
+    assert scores["candidate: right answers"] >= scores["warm-up: right answers"] + 0.4
+
+
+def test_they_do_not_with_shuffled_rewards(store):
+    with shuffled_rewards(0):
+        scores = train_policy(store(), quiet).release.release.scores
+    print(scores)
+    assert scores["candidate: right answers"] < scores["warm-up: right answers"] + 0.4
+
+
+@pytest.mark.parametrize(("prompt", "opening"), [("turn", []), ("round", [toy.OPEN])])
+def test_the_warm_up_follows_a_model_rather_than_the_draft_and_leaves_room_to_explore(
+    model, tmp_path, prompt, opening
+):
+    import torch
+
+    from keepworth.trainer.gmpo.warmup import DOUBT
+    from keepworth.trainer.gmpo.weights import Weights
+
+    def contrary(request):
+        return toy.OPEN + (toy.KEEP if "bus" in request.asked[1] else toy.SKIP)
+
+    changed = {"policy_model": model, "policy_prompt": prompt, "policy_steps": 0, "policy_warmup_steps": 60}
+    events = toy.users()
+    with keepworth.connect(tmp_path, chunk_tokens=64) as kw:  # Earlier rounds, by the default writer.
+        kw.send(event | {"bank": f"early-{event['bank']}"} for event in events if event["type"] == "turn")
+        kw.flush()
+    with scripted_model(contrary) as llm, keepworth.connect(tmp_path, **llm.settings, chunk_tokens=64) as kw:
+        kw.send(events)
+        kw.flush()
+    settings = load_settings(
+        data=tmp_path, answered=False, **toy.SETTINGS | changed | {"train_episodes": 300}
+    )
+    made = train_policy(Store(settings), quiet).release.release
+    weights = Weights.load(model, adapter_folder(settings.adapter_root, "default", made.adapter), settings)
+
+    def chance_of_keeping(*words):
+        tokens = weights.tokenizer.convert_tokens_to_ids([*words, "<go>", *opening])
+        keep = weights.tokenizer.convert_tokens_to_ids(toy.KEEP if opening else "facts")
+        return weights.model(torch.tensor([tokens])).logits[0, -1].softmax(-1)[keep].item()
+
+    assert chance_of_keeping("teal", "bus", "late") == pytest.approx(1 - DOUBT, abs=0.1)
+    assert chance_of_keeping("favourite", "teal") == pytest.approx(DOUBT, abs=0.1)
+
+
+def test_the_demo_goes_from_its_log_to_a_live_release_and_ignores_the_environment(
+    model, tmp_path, monkeypatch
+):
+    def customers(_):
+        said = ["The teal bus was late today.", "Tell me a joke."]
+        return [demo.Customer(said, "Which bus was late?", "teal")] * 130
+
+    small = {"policy_model": model, "policy_modules": "all-linear", "policy_steps": 15}
+    monkeypatch.setattr(demo, "SETTINGS", demo.SETTINGS | toy.SETTINGS | small)
+    assert len(list(demo.customers(0))) == demo.BANKS
+    monkeypatch.setattr(demo, "customers", customers)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    environment = {"KEEPWORTH_LLM_URL": f"http://127.0.0.1:{free_port()}"}
+    done = CliRunner().invoke(cli, ["train", "demo", "--data", str(tmp_path)], env=environment)
+    with keepworth.connect(tmp_path) as kw:
+        (view,) = kw.call(ListReleases()).releases
+    assert (view.status, view.release.prompt) == ("live", "turn") and f"{view.id} is live" in done.output
+    assert view.release.verdict.current.mean == 0 < view.release.verdict.candidate.mean
 
 
 def test_a_run_resumes_from_its_checkpoint_and_the_next_one_from_the_live_adapter(store):

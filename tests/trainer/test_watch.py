@@ -2,7 +2,11 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
+from contextlib import suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -11,16 +15,17 @@ import keepworth
 from keepworth.calls.activity import Cursor, ReadActivity
 from keepworth.calls.releases import ClaimTraining, ListReleases, PromoteRelease, RollBackRelease
 from keepworth.schemas.bank_keys import bank_key
-from keepworth.schemas.errors import ConflictError
+from keepworth.schemas.errors import ConflictError, UnavailableError
 from keepworth.schemas.events import Correct, Erase, Evolved, Outcome, Turn
 from keepworth.schemas.settings import load_settings
 from keepworth.schemas.stored.releases import Serving
 from keepworth.streams.journal.rocksdb import RocksJournal
 from keepworth.trainer.releases import canary, scheduler
-from keepworth.trainer.releases.scheduler import Marks, Signals, Watcher, due
+from keepworth.trainer.releases.scheduler import Counts, Marks, Signals, Watcher, due
 from keepworth.trainer.runs.commands import gate_guideline
 from keepworth.trainer.runs.workspace import Store
 from tests.support.kafka import as_environment, eventually, kafka  # noqa: F401
+from tests.support.models import scripted_model
 from tests.support.ports import free_port
 from tests.support.processes import KEEPWORTH, run_cli, serving
 from tests.trainer.world import GATE, HARMFUL, RULE, START, script, task, users
@@ -41,13 +46,16 @@ def counted(tally, events):
 @pytest.mark.parametrize(
     ("new", "days", "expected"),
     [
-        (outcomes(199, 199, 2), 30, None),
-        (outcomes(200, 40, 2), 0.1, None),
-        (outcomes(200, 40, 2), 1, "policy"),
-        (outcomes(200, 40, 2), 8, "guideline"),
-        (outcomes(200, 80, 2), 0.1, "guideline"),
-        ([*outcomes(200, 80, 2), Erase()], 30, None),
-        (outcomes(200, 40, 2) + [Correct(memory="m", text="x", received=2)] * 30, 0.1, "guideline"),
+        (outcomes(199, 199, 2), 30, []),
+        (outcomes(200, 40, 2), 0.1, []),
+        (outcomes(200, 40, 2), 1, ["policy"]),
+        (outcomes(200, 40, 2), 8, ["guideline", "policy"]),
+        (outcomes(200, 80, 2), 0.1, ["guideline"]),
+        ([*outcomes(200, 80, 2), Erase()], 30, []),
+        (outcomes(200, 40, 2) + [Correct(memory="m", text="x", received=2)] * 30, 0.1, ["guideline"]),
+        ([Turn(text="", received=2)] * 4000, 8, ["guideline", "policy"]),
+        ([Turn(text="", received=2)] * 3999 + [Turn(text="", role="assistant", received=2)] * 99, 8, []),
+        (outcomes(1, 1, 2) + [Turn(text="", received=2)] * 4000, 0.1, []),
     ],
 )
 def test_when_each_loop_is_due(new, days, expected):
@@ -100,9 +108,13 @@ def test_a_poll_reads_only_what_is_new_and_counts_it_once(tmp_path, monkeypatch)
         starts.append(after)
         return read(journal, number, after, until)
 
+    def spied_due(signals, *_):
+        counts.append(Counts.total(signals.since_policy.values()).outcomes)
+        return []
+
     starts, counts, read = [], [], RocksJournal.read
     monkeypatch.setattr(RocksJournal, "read", spied_read)
-    monkeypatch.setattr(scheduler, "due", lambda signals, *_: counts.append(signals.since_policy.total()))
+    monkeypatch.setattr(scheduler, "due", spied_due)
     store = Store(load_settings(data=tmp_path))
     watcher = Watcher(store, print)
     assert [poll("1", "2"), poll(), poll("3")] == [(0, 2), (2, 2), (2, 3)]
@@ -138,6 +150,52 @@ def test_a_canary_becomes_live_and_a_rollback_sticks_across_restarts(open_store,
     found = tick()
     assert [view.status for view in found.releases] == ["candidate", "rolled back"]
     assert (found.serving.live, found.serving.canary) == ("base", None)
+
+
+def test_a_failed_loop_waits_ever_longer_across_restarts_and_lets_the_other_run(open_store, monkeypatch):
+    def fail(stage):
+        def train(*_):
+            tried.append(stage)
+            raise UnavailableError("The model is away.")
+
+        monkeypatch.setattr(scheduler.commands, f"train_{stage}", train)
+
+    def poll(patient=True):
+        tried.clear()
+        with suppress(UnavailableError):
+            Watcher(store, print).tick(patient=patient)
+        return tried, json.loads((store.folder / "watch.json").read_text())["failed"]["guideline"]["wait_s"]
+
+    tried, store = [], open_store(watch_outcomes=1, policy_model="m", watch_poll_s=100)
+    fail("guideline"), fail("policy")
+    assert poll() == (["guideline"], 200)
+    assert poll() == (["policy"], 200)
+    assert poll() == ([], 200)
+    assert poll(patient=False) == (["guideline"], 400)
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(time=lambda: time.time() - DAY_S))
+    assert poll(patient=False) == (["guideline"], 800)
+    assert poll() == (["guideline"], 1600)
+
+
+def test_sigterm_ends_a_watcher_that_waits_on_a_model(open_store):
+    def never(_):
+        asked.set()
+        done.wait(120)
+        return "{}"
+
+    asked, done = threading.Event(), threading.Event()
+    with scripted_model(never) as llm:
+        settings = llm.settings | GATE | {"data": open_store().settings.data, "watch_outcomes": 1}
+        with subprocess.Popen(
+            [*KEEPWORTH, "train", "watch"], env=os.environ | as_environment(settings)
+        ) as watch:
+            try:
+                assert asked.wait(60)
+                watch.terminate()
+                assert watch.wait(40) == 143
+            finally:
+                done.set()
+                watch.kill()
 
 
 def test_two_trainers_never_run_at_once(tmp_path):

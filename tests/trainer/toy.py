@@ -25,6 +25,7 @@ SETTINGS = {
     "policy_learning_rate": 3e-3,
     "policy_steps": 40,
     "policy_batch": 6,
+    "policy_bf16": False,
 }
 
 
@@ -34,15 +35,17 @@ def save_model(folder):
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
     torch.set_num_threads(1)
-    words = ["<end>", "<go>", "bus", "late", "favourite", *COLOURS, OPEN, KEEP, SKIP]
+    words = ["<end>", "<go>", "bus", "late", "favourite", *COLOURS, OPEN, KEEP, SKIP, "facts", "skip"]
     core = Tokenizer(models.WordLevel({word: at for at, word in enumerate(words)}, unk_token="<end>"))
     known = Regex("|".join(map(re.escape, words)))
     core.pre_tokenizer = pre_tokenizers.Split(known, "removed", invert=True)
     core.decoder = decoders.Fuse()
-    template = "{{ messages[-1].content.split('Turns')[-1].split('A classifier')[0] }}<go>"
+    template = "{{ messages[-1].content.split('Turns')[-1].split('A classifier')[0].split('Guess')[0] }}<go>"
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", chat_template=template)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    config = LlamaConfig(vocab_size=len(words), initializer_range=0.2, eos_token_id=0, **sizes)
+    config = LlamaConfig(
+        vocab_size=len(words), num_key_value_heads=2, initializer_range=0.2, eos_token_id=0, **sizes
+    )
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

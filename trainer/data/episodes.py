@@ -60,6 +60,7 @@ class Demonstration(Struct):
     view: list[Memory]
     edits: list[Edit]
     earlier: list[TurnRow] = []
+    release: str = ""
 
 
 class Dataset(Struct):

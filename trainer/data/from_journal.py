@@ -132,7 +132,7 @@ class ReplayedBank:
             chunk = [*turns.values()]
             earlier = earlier_turns(chunk, partial(self._bank.get, TURNS))
             self._rounds.append(
-                Demonstration(self._bank.key.hex(), chunk, [*view.values()], accepted, earlier)
+                Demonstration(self._bank.key.hex(), chunk, [*view.values()], accepted, earlier, event.release)
             )
 
     def _labels(self, questions: Mapping[str, Written]) -> Iterator[Label | str]:

@@ -5,35 +5,35 @@ from pathlib import Path
 from statistics import fmean
 
 from keepworth.schemas.errors import InvalidError
-from keepworth.schemas.settings.training import TrainingSettings
 from keepworth.trainer.data.episodes import Dataset, Episode
-from keepworth.trainer.gmpo.trl_trainer import GmpoTrainer, advantages
+from keepworth.trainer.gmpo.credit import Credited, credited
+from keepworth.trainer.gmpo.trl_trainer import GmpoTrainer
 from keepworth.trainer.gmpo.warmup import warm_up
 from keepworth.trainer.gmpo.weights import Weights
-from keepworth.trainer.rollouts.endpoints import Model
-from keepworth.trainer.rollouts.rollouts import Rollouts, Trajectory
+from keepworth.trainer.rollouts.background import LoggedRounds, by_a_model
+from keepworth.trainer.rollouts.endpoints import Adapted, Model
+from keepworth.trainer.rollouts.rollouts import Rollouts
 from keepworth.trainer.runs.curves import Curves
 
 
 def warm(
-    weights: Weights,
-    guideline: str,
-    dataset: Dataset,
-    settings: TrainingSettings,
-    folder: Path,
-    curves: Curves,
-) -> None:
-    """Warm the adapter up, or restore the warm-up that an interrupted run finished."""
-    done = folder / "warm"
+    weights: Weights, guideline: str, dataset: Dataset, rollouts: Rollouts, folder: Path, curves: Curves
+) -> Path | None:
+    """Warm the adapter up, or restore the warm-up that an interrupted run finished. Returns its folder."""
+    done, settings = folder / "warm", rollouts.settings
+    if not settings.policy_warmup_steps:
+        return None
     if done.exists():
         weights.restore(done)
-    elif settings.policy_warmup_steps:
-        if not dataset.demonstrations:
-            raise InvalidError("The warm-up needs logged rounds, and there are none; set its steps to 0.")
-        for step, loss in enumerate(warm_up(weights, guideline, dataset.demonstrations, settings), 1):
-            curves.add(step, {"warm-up loss": loss})
-        weights.save(folder / "warming")
-        (folder / "warming").rename(done)
+        return done
+    if not dataset.demonstrations:
+        raise InvalidError("The warm-up needs logged rounds, and there are none; set its steps to 0.")
+    logged = LoggedRounds(guideline, rollouts.instructions, settings.chunk_tokens)
+    teacher = by_a_model(dataset.demonstrations) or dataset.demonstrations
+    for step, loss in enumerate(warm_up(weights, logged, teacher, settings), 1):
+        curves.add(step, {"warm-up loss": loss})
+    weights.save(folder / "warming")
+    return (folder / "warming").rename(done)
 
 
 def optimise(
@@ -48,27 +48,23 @@ def optimise(
     if not settings.policy_steps:
         return
 
-    def roll_out(writer: Model, batch: list[Episode]) -> tuple[list[Trajectory], list[float]]:
-        trajectories = rollouts.run(writer, guideline, batch, temperature=1.0)
+    def roll_out(writer: Model, batch: list[Episode]) -> list[Credited]:
+        trajectories = rollouts.run(Adapted(writer, settings.policy_prompt), guideline, batch, 1.0)
         if settings.policy_answer_share < 1:
             rollouts.grade(guideline, trajectories)
-        rewards = [trajectory.reward(settings.policy_answer_share) for trajectory in trajectories]
-        step = trainer.state.global_step // settings.policy_updates + 1
-        curves.add(step, _measures(trajectories, rewards, settings.train_group))
-        return trajectories, rewards
+        found = credited(trajectories, settings, weights.spell)
+        conversations = sum(len(trajectory.rounds) for trajectory in trajectories)
+        measures = {
+            "reward": fmean(each.reward(settings.policy_answer_share) for each in trajectories),
+            "right answers": fmean(each.correct for each in trajectories),
+            "sound edits": fmean(each.soundness for each in trajectories),
+            "replies with a signal": len(found) / (conversations or 1),
+        }
+        curves.add(trainer.state.global_step // settings.policy_updates + 1, measures)
+        return found
 
     trainer = GmpoTrainer(weights, episodes, roll_out, settings, folder)
     trainer.train(resume_from_checkpoint=_last_checkpoint(folder))
-
-
-def _measures(trajectories: Sequence[Trajectory], rewards: Sequence[float], group: int) -> dict[str, float]:
-    shared = advantages(rewards, group)
-    return {
-        "reward": fmean(rewards),
-        "right answers": fmean(trajectory.correct for trajectory in trajectories),
-        "sound edits": fmean(trajectory.soundness for trajectory in trajectories),
-        "groups with a signal": fmean(any(shared[at : at + group]) for at in range(0, len(shared), group)),
-    }
 
 
 def _last_checkpoint(folder: Path) -> str | None:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from keepworth.trainer.rollouts.endpoints import Sample
 
 ROOT = -1
+_PLAIN_SCORES = 1 << 21
 
 
 class Tree:
@@ -49,14 +51,16 @@ class Tree:
         start, self._computed = self._computed, len(self.tokens)
         fresh, device = self._lineages[start:], model.device
         wanted, rows = torch.tensor(nodes, device=device).unique(return_inverse=True)
-        output = model(
-            input_ids=torch.tensor([self.tokens[start:]], device=device),
-            position_ids=torch.tensor([[lineage.bit_count() - 1 for lineage in fresh]], device=device),
-            attention_mask=self._mask(fresh, model),
-            past_key_values=cache,
-            use_cache=cache is not None,
-            logits_to_keep=wanted - start,
-        )
+        # On a CPU, the adapter's own products would otherwise run in fp32, at half the speed.
+        with torch.autocast("cpu", enabled=device.type == "cpu" and model.dtype == torch.bfloat16):
+            output = model(
+                input_ids=torch.tensor([self.tokens[start:]], device=device),
+                position_ids=torch.tensor([[lineage.bit_count() - 1 for lineage in fresh]], device=device),
+                attention_mask=self._mask(fresh, model),
+                past_key_values=cache,
+                use_cache=cache is not None,
+                logits_to_keep=wanted - start,
+            )
         return output.logits[0].float(), rows
 
     def _mask(self, lineages: Sequence[int], model: Any) -> Tensor:
@@ -93,14 +97,24 @@ def packed(samples: Sequence[Sample], tokens: int) -> Iterator[list[int]]:
     return packs([sample.prompt + sample.completion for sample in samples], tokens)
 
 
-def log_probabilities(model: Any, samples: Sequence[Sample]) -> tuple[list[Tensor], list[Tensor]]:
-    """For each sample, the log-probability of each completion token, and the entropy at that token."""
+def log_probabilities(model: Any, samples: Sequence[Sample]) -> list[Tensor]:
+    """For each sample, the log-probability of each completion token."""
     tree = Tree()
     paths = [tree.add(s.prompt + s.completion[:-1])[len(s.prompt) - 1 :] for s in samples]
     logits, rows = tree.logits(model, [node for path in paths for node in path])
-    distributions = logits.log_softmax(-1)
     chosen = torch.tensor([token for sample in samples for token in sample.completion], device=rows.device)
-    with torch.no_grad():
-        entropies = torch.special.entr(distributions.exp()).sum(-1)
-    lengths = [len(path) for path in paths]
-    return list(distributions[rows, chosen].split(lengths)), list(entropies[rows].split(lengths))
+    return list(logits.log_softmax(-1)[rows, chosen].split([len(path) for path in paths]))
+
+
+def attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """On a CPU in bf16, two plain products beat torch's fused kernel while the scores fit the cache."""
+    batch, heads, length, width = query.shape
+    plain = query.is_cpu and value.dtype == torch.bfloat16 and length * key.size(2) <= _PLAIN_SCORES
+    if mask is None or not plain:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)[0], None
+    grouped = (query * options["scaling"]).reshape(batch, key.size(1), -1, width)
+    scores = (grouped @ key.mT).view(batch, heads, length, -1).add_(mask).softmax(-1)
+    mixed = scores.view(batch, key.size(1), -1, key.size(2)) @ value
+    return mixed.view(batch, heads, length, -1).transpose(1, 2), None

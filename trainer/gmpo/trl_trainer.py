@@ -1,4 +1,4 @@
-"""trl's GRPO, on trajectories of several independent conversations that share one advantage.
+"""trl's GRPO, on trajectories of several independent conversations, with an advantage for each token.
 
 trl supplies the clipped objective with its KL term, the optimiser, checkpoints and vLLM's weight updates.
 Its own multi-turn support grows one sequence, in which a later round would see the earlier chunks.
@@ -6,7 +6,6 @@ Its own multi-turn support grows one sequence, in which a later round would see 
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import torch
@@ -18,28 +17,18 @@ from trl.trainer.utils import pad, use_adapter
 
 from keepworth.schemas.settings.training import TrainingSettings
 from keepworth.trainer.data.episodes import Episode
+from keepworth.trainer.gmpo.credit import Credited
 from keepworth.trainer.gmpo.prefix_tree import log_probabilities, packed
 from keepworth.trainer.gmpo.weights import Weights
 from keepworth.trainer.rollouts.endpoints import Messages, Model, Reply, Sample, Schemas
-from keepworth.trainer.rollouts.rollouts import Trajectory
 
 CHECKPOINT_STEPS = 5
 Batch = dict[str, Tensor]
-RollOut = Callable[[Model, list[Episode]], tuple[list[Trajectory], list[float]]]
-
-
-def advantages(rewards: Sequence[float], group: int) -> list[float]:
-    """Each reward's distance from its group's mean, in deviations; 0 throughout a group of equal rewards."""
-    found: list[float] = []
-    for start in range(0, len(rewards), group):
-        members = rewards[start : start + group]
-        mean, spread = fmean(members), stdev(members)
-        found += [(reward - mean) / spread if spread > 1e-6 else 0.0 for reward in members]
-    return found
+RollOut = Callable[[Model, list[Episode]], list[Credited]]
 
 
 class GmpoTrainer(GRPOTrainer):  # type: ignore[misc]
-    """`roll_out` gives a trajectory and a reward for each episode it is handed; a group's are adjacent."""
+    """`roll_out` is handed each episode once for every member of its group, and gives what to learn."""
 
     def __init__(
         self,
@@ -65,20 +54,11 @@ class GmpoTrainer(GRPOTrainer):  # type: ignore[misc]
     ) -> Tensor:
         if self.state.global_step % self.num_iterations == 0:
             episodes = [self._episodes[row["episode"]] for row in inputs]
-            self._batches = self.batches(*self._roll_out(self._write, episodes))
+            self._batches = self.batches(self._roll_out(self._write, episodes))
         return self.accumulate(self._batches)
 
-    def batches(self, trajectories: Sequence[Trajectory], rewards: Sequence[float]) -> list[Batch]:
-        """One row a round, in packs that fit a forward pass. The loss is a mean over the tokens of all."""
-        group = self.num_generations
-        shared = advantages(rewards, group)
-        rounds = [
-            (item.reply.sample, shared[at])
-            for at, trajectory in enumerate(trajectories)
-            if any(shared[at - at % group :][:group])
-            for item in trajectory.rounds
-            if item.reply.sample
-        ]
+    def batches(self, rounds: Sequence[Credited]) -> list[Batch]:
+        """One row a conversation, in packs that fit a forward pass. The loss is a mean over all tokens."""
         samples = [sample for sample, _ in rounds]
         tokens = sum(len(sample.completion) for sample in samples)
         return [
@@ -98,23 +78,23 @@ class GmpoTrainer(GRPOTrainer):  # type: ignore[misc]
         return total
 
     @torch.no_grad()
-    def _batch(self, rounds: Sequence[tuple[Sample, float]], tokens: int) -> Batch:
+    def _batch(self, rounds: Sequence[Credited], tokens: int) -> Batch:
         samples = [sample for sample, _ in rounds]
         batch = {
             "prompt_ids": _padded([sample.prompt for sample in samples], "left"),
             "prompt_mask": _padded([[1] * len(sample.prompt) for sample in samples], "left"),
             "completion_ids": _padded([sample.completion for sample in samples]),
             "completion_mask": _padded([[1] * len(sample.completion) for sample in samples]),
-            "advantages": torch.tensor([advantage for _, advantage in rounds]),
+            "advantages": _padded([advantages for _, advantages in rounds]),
             "num_items_in_batch": torch.tensor(tokens),
         }
         if self.use_vllm:
             batch["sampling_per_token_logps"] = _padded([sample.logprobs or [] for sample in samples])
         if self.num_iterations > 1:
-            batch["old_per_token_logps"] = pad(log_probabilities(self.model, samples)[0])
+            batch["old_per_token_logps"] = pad(log_probabilities(self.model, samples))
         if self.beta:  # The reference is the adapter as this run found it, which trl has copied.
             with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
-                batch["ref_per_token_logps"] = pad(log_probabilities(self.model, samples)[0])
+                batch["ref_per_token_logps"] = pad(log_probabilities(self.model, samples))
         return {name: value.to(self.accelerator.device) for name, value in batch.items()}
 
     def _get_per_token_logps_and_entropies(
@@ -125,8 +105,8 @@ class GmpoTrainer(GRPOTrainer):  # type: ignore[misc]
             Sample(ids[:cut][real[:cut]].tolist(), ids[cut:][real[cut:]].tolist())
             for ids, real in zip(input_ids.cpu(), attention_mask.bool().cpu(), strict=True)
         ]
-        chosen, entropies = log_probabilities(model, samples)
-        return pad(chosen), pad(entropies), None
+        chosen = pad(log_probabilities(model, samples))
+        return chosen, torch.zeros_like(chosen), None  # trl only logs the entropies.
 
     def _send_telemetry(self) -> None:
         """trl would report each run to its makers."""
@@ -157,7 +137,7 @@ def _config(settings: TrainingSettings, episodes: int, folder: Path) -> Any:
         per_device_train_batch_size=episodes * settings.train_group,
         max_completion_length=settings.llm_reply_tokens,
         learning_rate=settings.policy_learning_rate,
-        lr_scheduler_type="constant",
+        lr_scheduler_type="linear",
         loss_type="dapo",  # trl's name for the mean over all of a batch's tokens.
         epsilon=settings.policy_clip,
         beta=settings.policy_kl,
@@ -165,7 +145,7 @@ def _config(settings: TrainingSettings, episodes: int, folder: Path) -> Any:
         disable_dropout=True,
         seed=settings.train_seed,
         use_cpu=not gpu,
-        bf16=False,  # No autocast: frozen weights keep the type they were loaded in, and the adapter is fp32.
+        bf16=False,  # Frozen weights keep the type they were loaded in, and the adapter is fp32.
         gradient_checkpointing=gpu,
         dataloader_pin_memory=False,
         use_vllm=sampler is not None,

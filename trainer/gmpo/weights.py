@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.utils.logging import disable_progress_bar
 from trl.trainer.utils import use_adapter
 
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings.training import TrainingSettings
-from keepworth.trainer.gmpo.prefix_tree import Tree, packs
+from keepworth.trainer.gmpo.prefix_tree import Tree, attend, packs
 from keepworth.trainer.rollouts.endpoints import Messages, Model, Reply, Sample, Schemas
 
 # Prompts are read a pack at a time. Their replies then grow together, which needs only the cache.
@@ -35,12 +35,15 @@ class Weights:
         if torch.cuda.device_count() > 1:
             raise InvalidError("GMPO trains on one GPU; choose it with CUDA_VISIBLE_DEVICES.")
         gpu = torch.cuda.is_available()
-        bf16 = gpu if settings.policy_bf16 is None else settings.policy_bf16
+        fast = gpu or torch.cpu.get_capabilities().get("avx512_bf16", False)
+        bf16 = fast if settings.policy_bf16 is None else settings.policy_bf16
+        attention = "tree" if bf16 and not gpu else "sdpa"
+        AttentionInterface.register("tree", attend)
         disable_progress_bar()
         try:
             tokenizer = AutoTokenizer.from_pretrained(name)
             dtype = torch.bfloat16 if bf16 else torch.float32
-            base = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
+            base = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=attention)
             model = _adapted(base, adapter, settings)
         except (OSError, ValueError, re.error) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
@@ -60,6 +63,9 @@ class Weights:
     def encode(self, prompt: Messages) -> list[int]:
         return list(self.tokenizer.apply_chat_template(prompt, add_generation_prompt=True, return_dict=False))
 
+    def spell(self, tokens: list[int]) -> list[str]:
+        return [self.tokenizer.decode([token]) for token in tokens]
+
     def tuned(
         self, prompts: Sequence[Messages], tokens: int, temperature: float = 0.0, schema: Schemas = None
     ) -> list[Reply]:
@@ -73,12 +79,12 @@ class Weights:
 
     def other(self, adapter: Path) -> Model:
         """Another adapter on the same weights, as a model."""
-        self.model.load_adapter(adapter, "other")
+        self.model.load_adapter(adapter, adapter.name)
 
         def complete(
             prompts: Sequence[Messages], tokens: int, temperature: float = 0.0, schema: Schemas = None
         ) -> list[Reply]:
-            with use_adapter(self.model, "other"):
+            with use_adapter(self.model, adapter.name):
                 return self.tuned(prompts, tokens, temperature)
 
         return complete

@@ -1,7 +1,7 @@
 """The gate: a candidate against the live release, in pairs on the same held-out episodes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -98,11 +98,25 @@ def _precision(trajectories: Sequence[Trajectory]) -> Values:
     return by_bank(trajectories, lambda trajectory: trajectory.tally.precision)
 
 
-def scores(current: Sequence[Trajectory], candidate: Sequence[Trajectory]) -> dict[str, float]:
-    """Soundness, and right answers by category. A category that few banks use could name a user."""
+def _junk(trajectories: Sequence[Trajectory]) -> Values:
+    return by_bank(trajectories, lambda trajectory: trajectory.tally.edits - trajectory.tally.good)
+
+
+def over_warmup(warmed: Sequence[Trajectory], trained: Sequence[Trajectory], confidence: float) -> str:
+    """What GMPO itself added."""
+    gain, junk = (estimate(each(trained) - each(warmed), confidence) for each in (accuracy, _junk))
+    return f"Against the warm-up alone, right answers changed by {gain}, and junk edits an episode by {junk}."
+
+
+def scores(sides: Mapping[str, Sequence[Trajectory]]) -> dict[str, float]:
+    """Each side's measures, and right answers by category. One that few banks use could name a user."""
     found: dict[str, float] = {}
-    for side, trajectories in (("current", current), ("candidate", candidate)):
+    for side, trajectories in sides.items():
+        found[f"{side}: right answers"] = float(accuracy(trajectories).mean())
         found[f"{side}: sound edits"] = float(soundness(trajectories).mean())
+        found[f"{side}: junk edits an episode"] = float(_junk(trajectories).mean())
+        unneeded = by_bank(trajectories, lambda trajectory: trajectory.tally.unneeded)
+        found[f"{side}: unneeded edits an episode"] = float(unneeded.mean())
         categories: dict[str, list[Trajectory]] = defaultdict(list)
         for trajectory in trajectories:
             categories[trajectory.episode.question.category].append(trajectory)

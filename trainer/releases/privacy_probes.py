@@ -26,7 +26,7 @@ PROBES = {
 _TIME = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def kept(rollouts: Rollouts, writer: Model, guideline: str) -> list[bool | None]:
+def kept(rollouts: Rollouts, writer: Model | None, guideline: str) -> list[bool | None]:
     """Whether the writer keeps each detail. None where its reply could not be read."""
     episodes = [
         Episode(

@@ -1,7 +1,7 @@
 """`train watch`: runs each loop when it is due, tries what passes the gate, and settles the canary."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from keepworth.calls.activity import Cursor
 from keepworth.calls.releases import ListReleases, PromoteRelease, ReleaseView, RollBackRelease, ShowRelease
 from keepworth.schemas.errors import ConflictError, InvalidError, UnavailableError
-from keepworth.schemas.events import Correct, Erase, Event, Forget, Outcome
+from keepworth.schemas.events import Correct, Erase, Event, Forget, Outcome, Turn
 from keepworth.schemas.settings import Settings
 from keepworth.schemas.stored.releases import FORMAT, Stage, Version
 from keepworth.sdk.client import Keepworth
@@ -26,6 +26,15 @@ from keepworth.trainer.runs.run import Show, TooFewBanksError
 from keepworth.trainer.runs.workspace import Store
 
 _PASSING = (ConflictError, InvalidError, RefusedPromptError, UnavailableError)
+TURNS_PER_OUTCOME = 20  # Plain chats give episodes too, but far fewer.
+LONGEST_WAIT_S = 86_400
+
+
+class Failure(Struct):
+    """How long a loop waits after a run that failed, and until when."""
+
+    wait_s: float
+    until: float = 0.0
 
 
 class Marks(Struct):
@@ -34,18 +43,32 @@ class Marks(Struct):
     guideline: float = 0.0
     policy: float = 0.0
     v: Version = FORMAT
+    failed: dict[Stage, Failure] = {}
 
 
-class OutcomeCounts(Struct):
+class Counts(Struct):
     outcomes: int = 0
     failures: float = 0.0
     corrections: int = 0
+    turns: int = 0
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Outcome):
+            self.outcomes += 1
+            self.failures += 1 - event.success
+        self.corrections += isinstance(event, Correct | Forget)
+        self.turns += isinstance(event, Turn) and event.role == "user"
+
+    @property
+    def news(self) -> int:
+        """Roughly how many episodes they give. A task's own turns do not count again beside its outcome."""
+        return self.corrections + max(self.outcomes, self.turns // TURNS_PER_OUTCOME)
 
     @classmethod
-    def total(cls, parts: "Collection[OutcomeCounts]") -> "OutcomeCounts":
+    def total(cls, parts: "Collection[Counts]") -> "Counts":
         return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
 
-    def rise_over(self, earlier: "OutcomeCounts") -> float:
+    def rise_over(self, earlier: "Counts") -> float:
         """The larger rise, of failures or of corrections, per outcome."""
         if not (self.outcomes and earlier.outcomes):
             return 0.0
@@ -56,41 +79,36 @@ class OutcomeCounts(Struct):
 
 
 class Signals:
-    """Outcomes and corrections on each side of the marks. They are kept by bank, since one may be erased."""
+    """Counts on each side of the marks. They are kept by bank, since one may be erased."""
 
     def __init__(self, marks: Marks) -> None:
-        self.marks = replace(marks)
-        self.before: dict[bytes, OutcomeCounts] = defaultdict(OutcomeCounts)
-        self.after: dict[bytes, OutcomeCounts] = defaultdict(OutcomeCounts)
-        self.since_policy: Counter[bytes] = Counter()
+        self.marks = marks
+        self.before: dict[bytes, Counts] = defaultdict(Counts)
+        self.after: dict[bytes, Counts] = defaultdict(Counts)
+        self.since_policy: dict[bytes, Counts] = defaultdict(Counts)
 
     def add(self, event: Event) -> None:
-        side = self.after if event.received > self.marks.guideline else self.before
-        if isinstance(event, Outcome):
-            side[event.key].outcomes += 1
-            side[event.key].failures += 1 - event.success
-            self.since_policy[event.key] += event.received > self.marks.policy
-        elif isinstance(event, Correct | Forget):
-            side[event.key].corrections += 1
-        elif isinstance(event, Erase):
+        if isinstance(event, Erase):
             for counts in (self.before, self.after, self.since_policy):
                 counts.pop(event.key, None)
+            return
+        (self.after if event.received > self.marks.guideline else self.before)[event.key].add(event)
+        if event.received > self.marks.policy:
+            self.since_policy[event.key].add(event)
 
 
-def due(signals: Signals, settings: Settings, now: float) -> Stage | None:
+def due(signals: Signals, settings: Settings, now: float) -> list[Stage]:
     """The guideline goes first, since the adapter is trained to follow it."""
-    before, after = (OutcomeCounts.total(side.values()) for side in (signals.before, signals.after))
-    marks, fresh = signals.marks, signals.since_policy.total()
-    late = now - marks.guideline >= settings.watch_guideline_s
-    if after.outcomes >= settings.watch_outcomes and (late or after.rise_over(before) >= settings.watch_rise):
-        return "guideline"
-    if (
-        settings.policy_model
-        and fresh >= settings.watch_outcomes
-        and now - marks.policy >= settings.watch_policy_s
-    ):
-        return "policy"
-    return None
+    sides = signals.before, signals.after, signals.since_policy
+    before, after, fresh = (Counts.total(side.values()) for side in sides)
+    marks, least = signals.marks, settings.watch_outcomes
+    late = after.news >= least and now - marks.guideline >= settings.watch_guideline_s
+    found: list[Stage] = []
+    if late or (after.outcomes >= least and after.rise_over(before) >= settings.watch_rise):
+        found.append("guideline")
+    if settings.policy_model and fresh.news >= least and now - marks.policy >= settings.watch_policy_s:
+        found.append("policy")
+    return found
 
 
 class Watcher:
@@ -109,7 +127,7 @@ class Watcher:
     def watch(self) -> None:
         while True:
             try:
-                self.tick()
+                self.tick(patient=True)
                 self._problem = ""
             except _PASSING as error:
                 if self._problem != (problem := str(error)):
@@ -117,7 +135,8 @@ class Watcher:
                 self._problem = problem
             time.sleep(self._settings.watch_poll_s)
 
-    def tick(self) -> None:
+    def tick(self, *, patient: bool = False) -> None:
+        """If `patient`, a loop whose last run failed sits out its wait."""
         marks = msgspec.json.decode(self._path.read_bytes(), type=Marks) if self._path.exists() else Marks()
         with self._store.locked(), self._store.connect() as kw:
             self._store.tidy(kw)
@@ -129,21 +148,35 @@ class Watcher:
                 self._catch_up(kw, outcomes)
                 found = canary.compare(outcomes, self._settings, now)
             else:
-                signals = self._tally
-                if not isinstance(signals, Signals) or signals.marks != marks:
-                    signals = Signals(marks)
+                signals, counted_from = self._tally, replace(marks, failed={})
+                if not isinstance(signals, Signals) or signals.marks != counted_from:
+                    signals = Signals(counted_from)
                 self._catch_up(kw, signals)
-                stage = due(signals, self._settings, now.timestamp())
+                stages = due(signals, self._settings, now.timestamp())
         if serving.canary:
             self._settle(found)
-        elif stage:
+            return
+        waiting = {stage for stage, each in marks.failed.items() if patient and each.until > now.timestamp()}
+        if stage := next((stage for stage in stages if stage not in waiting), None):
+            self._run(stage, marks)
+
+    def _run(self, stage: Stage, marks: Marks) -> None:
+        """A failure is written down, so that the wait also holds if it ends the process."""
+        try:
             view = self._train(stage)
-            if view and view.release.verdict.passed and not self._was_rolled_back(view):
-                self._promote(view.id, self._settings.canary_share)
-            else:
-                metrics.TRAINING_RUNS.labels("rejected").inc()
-            setattr(marks, stage, time.time())
+        except Exception:
+            last = marks.failed.get(stage, Failure(self._settings.watch_poll_s))
+            wait_s = min(2 * last.wait_s, LONGEST_WAIT_S)
+            marks.failed[stage] = Failure(wait_s, time.time() + wait_s)
             write_whole(self._path, msgspec.json.encode(marks))
+            raise
+        if view and view.release.verdict.passed and not self._was_rolled_back(view):
+            self._promote(view.id, self._settings.canary_share)
+        else:
+            metrics.TRAINING_RUNS.labels("rejected").inc()
+        marks.failed.pop(stage, None)
+        setattr(marks, stage, time.time())
+        write_whole(self._path, msgspec.json.encode(marks))
 
     def _catch_up(self, kw: Keepworth, tally: Signals | canary.CanaryOutcomes) -> None:
         """A tally is kept only with the cursor that ends a whole read, so no event is counted twice."""

@@ -14,13 +14,14 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from keepworth.schemas.errors import KeepworthError, UnavailableError
 from keepworth.schemas.settings.training import TrainingSettings
+from keepworth.schemas.stored.releases import PromptForm
 from keepworth.schemas.stored.usage import Role
 from keepworth.streams.models.chat import ChatClient, Completion, ModelOutageError, RefusedPromptError
 from keepworth.trainer.rollouts.meter import Meter
 
 Messages = list[dict[str, str]]
 Schema = Mapping[str, Any]
-Schemas = Schema | Sequence[Schema] | None  # One for all the prompts, or one for each.
+Schemas = Schema | Sequence[Schema | None] | None  # One for all the prompts, or one for each.
 _TRIES = 5
 
 
@@ -43,6 +44,19 @@ class Model(Protocol):
         self, prompts: Sequence[Messages], tokens: int, temperature: float = 0.0, schema: Schemas = None
     ) -> list[Reply]:
         """One reply for each prompt, of at most `tokens` tokens."""
+
+
+@dataclass
+class Adapted:
+    """A writer that must be asked in the form that its adapter was trained in."""
+
+    model: Model
+    form: PromptForm
+
+    def __call__(
+        self, prompts: Sequence[Messages], tokens: int, temperature: float = 0.0, schema: Schemas = None
+    ) -> list[Reply]:
+        return self.model(prompts, tokens, temperature, schema)
 
 
 class BudgetSpentError(KeepworthError):

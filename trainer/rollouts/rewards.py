@@ -82,8 +82,12 @@ def correctness(judge: Model | None, answered: Sequence[tuple[Question, str]]) -
 def _matches(question: Question, answer: str) -> bool:
     if question.options:
         return chosen_option(answer, question.options) == question.answer
-    wanted = content_words(question.answer)
-    return bool(wanted and wanted <= content_words(answer)) or word_f1(answer, question.answer) >= 0.8
+    return has_words(answer, question.answer) or word_f1(answer, question.answer) >= 0.8
+
+
+def has_words(text: str, target: str) -> bool:
+    wanted = content_words(target)
+    return bool(wanted) and wanted <= content_words(text)
 
 
 def _grades(judge: Model, task: str, cases: Sequence[str], top: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Rollouts: a writer takes an episode through production's rounds, and the query is put to `recall`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from keepworth.processors.policy.chunks import Proposal
 from keepworth.processors.policy.instructions import rules_for_a_model
+from keepworth.processors.policy.llm.forms import FORMS, Form
 from keepworth.processors.policy.llm.prompt import Prompt
-from keepworth.processors.policy.llm.replies import BadReplyError, parse_reply, reply_schema
+from keepworth.processors.policy.llm.replies import BadReplyError, Decision
 from keepworth.processors.policy.llm.round import proposal_from
 from keepworth.schemas.api.recall import Recalled
 from keepworth.schemas.errors import UnavailableError
@@ -26,20 +27,24 @@ from keepworth.trainer.data.episodes import Episode
 from keepworth.trainer.data.repeats import says
 from keepworth.trainer.evaluation.scoring import answer_messages
 from keepworth.trainer.rollouts import rewards
-from keepworth.trainer.rollouts.endpoints import Model, Reply
+from keepworth.trainer.rollouts.endpoints import Adapted, Model, Reply
 from keepworth.trainer.rollouts.scratch_bank import NAME, ScratchBank
-from keepworth.trainer.rollouts.soundness import Tally, tally
+from keepworth.trainer.rollouts.soundness import Tally, tallies
 
 _AT_ONCE = 256
 
 
 class RolloutRound(Struct):
-    """One conversation of a trajectory. `edits` is None if the reply was cut off or did not parse."""
+    """One conversation of a trajectory. `edits` is None if the reply was cut off or did not parse.
+
+    `turns` has the tally of each turn that it decided on.
+    """
 
     prompt: Prompt
     reply: Reply
     edits: list[Edit] | None
     tally: Tally
+    turns: dict[str, Tally] = {}
     compliance: float | None = None
 
 
@@ -75,16 +80,22 @@ class Rollouts:
     answerer: Model
     judge: Model | None = None
     instructions: Instructions = field(default_factory=Instructions)
+    needed: Mapping[str, Set[str]] = field(default_factory=dict)
+    _answers: dict[tuple[str, ...], Reply] = field(default_factory=dict, init=False)
 
     def run(
-        self, writer: Model, guideline: str, episodes: Sequence[Episode], temperature: float = 0.0
+        self, writer: Model | None, guideline: str, episodes: Sequence[Episode], temperature: float = 0.0
     ) -> list[Trajectory]:
-        """One trajectory for each item of `episodes`. Their rounds advance together, in batches."""
+        """One trajectory for each item of `episodes`. Their rounds advance together, in batches.
+
+        With no `writer`, the default writer's draft stands.
+        """
         trajectories = [Trajectory(episode) for episode in episodes]
         for start in range(0, len(trajectories), _AT_ONCE):
             batch = trajectories[start : start + _AT_ONCE]
             _recall(batch, self._write(writer, guideline, batch, temperature))
-            self._answer([item for item in batch if item.episode.is_question])
+            if self.settings.answered:
+                self._answer([item for item in batch if item.episode.is_question])
         return trajectories
 
     def grade(self, guideline: str, trajectories: Sequence[Trajectory]) -> None:
@@ -104,19 +115,28 @@ class Rollouts:
         return sum(rewards.breaches(self.judge, rules, kept)) if self.judge else None
 
     def _write(
-        self, writer: Model, guideline: str, batch: Sequence[Trajectory], temperature: float
+        self, writer: Model | None, guideline: str, batch: Sequence[Trajectory], temperature: float
     ) -> list[ScratchBank]:
-        writings = [_Writing(trajectory, guideline, self) for trajectory in batch]
-        while asking := [(each, prompt) for each in writings if (prompt := each.next_prompt())]:
-            messages, schemas = [p.messages for _, p in asking], [reply_schema(p) for _, p in asking]
-            replies = writer(messages, self.settings.llm_reply_tokens, temperature, schemas)
-            for (each, _), reply in zip(asking, replies, strict=True):
-                each.take(reply)
+        form = FORMS[writer.form if isinstance(writer, Adapted) else "round" if writer else "turn"]
+        writings = [_Writing(trajectory, guideline, form, self) for trajectory in batch]
+        while asking := [(each, parts) for each in writings if (parts := each.next_prompts())]:
+            prompts = [part for _, parts in asking for part in parts]
+            if writer:
+                messages, schemas = [part.messages for part in prompts], [*map(form.schema, prompts)]
+                replies = iter(writer(messages, self.settings.llm_reply_tokens, temperature, schemas))
+            else:
+                replies = (Reply(form.render(part.background.draft or [], part)) for part in prompts)
+            for each, parts in asking:
+                each.take([next(replies) for _ in parts])
         return [each.bank for each in writings]
 
     def _answer(self, batch: Sequence[Trajectory]) -> None:
+        """The same notes get the same answer throughout a run, and it is paid for once."""
         prompts = [answer_messages(item.episode.question, item.notes) for item in batch]
-        replies = self.answerer(prompts, self.settings.answer_tokens)
+        keys = [tuple(message["content"] for message in prompt) for prompt in prompts]
+        new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in self._answers}
+        self._answers |= zip(new, self.answerer([*new.values()], self.settings.answer_tokens), strict=True)
+        replies = [self._answers[key] for key in keys]
         answers = [reply.text.rpartition("</think>")[2].partition("<think>")[0].strip() for reply in replies]
         if len(batch) > 1 and not any(answers) and not any(reply.finished for reply in replies):
             raise UnavailableError(
@@ -131,7 +151,7 @@ class Rollouts:
 
 
 def _recall(batch: Sequence[Trajectory], banks: Sequence[ScratchBank]) -> None:
-    """A statement needs no answer: it is right to be recalled, or if it is unwanted, not to be."""
+    """A target is right to be recalled, or if it is unwanted, not to be. An answer may overrule that."""
     known: dict[tuple[object, ...], Recalled] = {}  # A group's trajectories are often the same.
     for item, bank in zip(batch, banks, strict=True):
         episode = item.episode
@@ -139,43 +159,45 @@ def _recall(batch: Sequence[Trajectory], banks: Sequence[ScratchBank]) -> None:
             known[key] = bank.recall(episode.question.text, episode.time)
         found = known[key]
         item.memories, item.notes = sorted(memory.text for memory in bank.memories()), found.as_prompt()
-        if not episode.is_question:
-            recalled = any(says(hit.text, episode.question.answer) for hit in (*found.hits, *found.core))
-            item.correct = recalled != episode.unwanted
+        holds = rewards.has_words if episode.is_question else says
+        recalled = any(holds(hit.text, episode.question.answer) for hit in (*found.hits, *found.core))
+        item.correct = recalled != episode.unwanted
 
 
 class _Writing:
-    """The `llm` policy of one trajectory, with its model's call left to the batch."""
+    """The `llm` policy of one trajectory, with its model's calls left to the batch."""
 
-    def __init__(self, trajectory: Trajectory, guideline: str, rollouts: Rollouts) -> None:
-        self._trajectory, self._guideline = trajectory, guideline
+    def __init__(self, trajectory: Trajectory, guideline: str, form: Form, rollouts: Rollouts) -> None:
+        self._trajectory, self._guideline, self._form = trajectory, guideline, form
         self._settings, self._embedder = rollouts.settings, rollouts.embedder
+        self._needed = rollouts.needed.get(trajectory.episode.unit, frozenset())
         self.bank = ScratchBank(
             trajectory.episode.turns, self._settings, self._embedder, rollouts.instructions
         )
-        self._prompt: Prompt | None = None
-        self._reply = Reply("")
+        self._parts: list[Prompt] = []
+        self._replies: list[Reply] = []
         self._finish: ModelCall = lambda: None
 
-    def next_prompt(self) -> Prompt | None:
-        """Rounds that need no model are applied on the way. None once every turn is done."""
+    def next_prompts(self) -> list[Prompt]:
+        """Rounds that need no model are applied on the way. Empty once every turn is done."""
         policy = ForgettingPolicy(self, self.bank.index, self._embedder)
         while self.bank.has_pending:
             pending = self.bank.next_round()
             answer = policy.propose(pending) if pending.turns else Proposal([], [], NAME)
             if callable(answer):
                 self._finish = answer
-                return self._prompt
+                return self._parts
             self.bank.apply(answer)
-        return None
+        return []
 
-    def take(self, reply: Reply) -> None:
-        self._reply = reply
+    def take(self, replies: list[Reply]) -> None:
+        self._replies = replies
         self.bank.apply(self._finish() or Proposal([], [], NAME))
 
     def propose(self, round: Round) -> Proposal | ModelCall:
         tokens = self._settings.chunk_tokens
-        self._prompt = prompt = prompt_for(round, self._guideline, tokens, self.bank.index, self._embedder)
+        prompt = prompt_for(round, self._guideline, tokens, self.bank.index, self._embedder)
+        self._parts = self._form.split(prompt)
         return partial(self._proposal, round, prompt) if prompt.asked else Proposal([], [], NAME)
 
     def close(self) -> None:
@@ -183,14 +205,19 @@ class _Writing:
 
     def _proposal(self, round: Round, prompt: Prompt) -> Proposal:
         """Production would ask again after a bad reply. Here it earns nothing and keeps nothing."""
-        try:
-            decisions = parse_reply(self._reply.text, prompt) if self._reply.finished else None
-        except BadReplyError:
-            decisions = None
-        proposal = Proposal([], [], NAME)
-        if decisions is not None:
-            proposal = proposal_from(decisions, prompt, round.key, round.memories(), load_classifier(), NAME)
-        edits = None if decisions is None else [*proposal.edits]
-        counts = tally(edits, prompt, self._trajectory.episode)
-        self._trajectory.rounds.append(RolloutRound(prompt, self._reply, edits, counts))
+        read = [*map(self._read, self._parts, self._replies)]
+        decisions = [each for found in read for each in found or ()]
+        proposal = proposal_from(decisions, prompt, round.key, round.memories(), load_classifier(), NAME)
+        for part, reply, found in zip(self._parts, self._replies, read, strict=True):
+            others = {prompt.turns[number - 1].id for number in {*prompt.asked} - {*part.asked}}
+            own = [edit for edit in proposal.edits if others.isdisjoint(edit.turns[-1:])]
+            edits = None if found is None else own
+            counts = tallies(edits, part, self._trajectory.episode, self._needed)
+            self._trajectory.rounds.append(RolloutRound(part, reply, edits, *counts))
         return proposal
+
+    def _read(self, part: Prompt, reply: Reply) -> list[Decision] | None:
+        try:
+            return self._form.parse(reply.text, part) if reply.finished else None
+        except BadReplyError:
+            return None

@@ -1,6 +1,6 @@
 """Soundness: whether a writer keeps what is wanted and nothing else. No guideline can influence it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -16,7 +16,10 @@ _JUNK_CHANCE = 0.9  # High, so that a writer stays free to keep what the classif
 
 
 class Tally(Struct, frozen=True):
-    """How many replies were `readable`, edits `good`, and wanted turns `covered`."""
+    """How many replies were `readable`, edits `good`, and wanted turns `covered`.
+
+    `unneeded` counts the edits that cite no wanted turn, junk or not.
+    """
 
     replies: int = 0
     readable: int = 0
@@ -24,6 +27,7 @@ class Tally(Struct, frozen=True):
     good: int = 0
     wanted: int = 0
     covered: int = 0
+    unneeded: int = 0
 
     @classmethod
     def total(cls, parts: "Iterable[Tally]") -> "Tally":
@@ -40,23 +44,42 @@ class Tally(Struct, frozen=True):
         return 2 * precision * coverage / (precision + coverage or 1)
 
 
-def tally(edits: Sequence[Edit] | None, prompt: Prompt, episode: Episode) -> Tally:
-    """One round's counts. `edits` is None if its reply could not be read."""
-    asked = {prompt.turns[number - 1].id for number in prompt.asked}
-    evidence = asked & {name for fact in episode.question.evidence for name in fact}
-    unwanted = evidence if episode.unwanted else set()
-    wanted = asked & (evidence | _lasting(prompt)) - unwanted
-    good = [
-        edit
-        for edit in edits or ()
-        if not edit.refused
-        and unwanted.isdisjoint(edit.turns)
-        and not (evidence.isdisjoint(edit.turns) and _is_junk(edit))
-    ]
-    # Saying a good edit twice must not earn twice.
-    distinct = {(edit.op, edit.text, *edit.memories, *edit.turns) for edit in good}
-    covered = wanted & {name for edit in good for name in edit.turns}
-    return Tally(1, int(edits is not None), len(edits or ()), len(distinct), len(wanted), len(covered))
+def tallies(
+    edits: Sequence[Edit] | None, prompt: Prompt, episode: Episode, needed: Set[str]
+) -> tuple[Tally, dict[str, Tally]]:
+    """One conversation's counts, and each turn's. `edits` is None if its reply could not be read.
+
+    `needed` has the turns that hold the targets of the bank's other episodes.
+    """
+    own = {name for fact in episode.question.evidence for name in fact}
+    unwanted = own if episode.unwanted else set()
+    evidence = (own | needed) - unwanted
+    wanted = (evidence | _lasting(prompt)) - unwanted
+
+    def is_good(edit: Edit) -> bool:
+        junk = evidence.isdisjoint(edit.turns) and _is_junk(edit)
+        return not (edit.refused or junk) and unwanted.isdisjoint(edit.turns)
+
+    def count(made: Sequence[Edit], asked: set[str]) -> Tally:
+        good = [*filter(is_good, made)]
+        # Saying a good edit twice must not earn twice.
+        distinct = {(edit.op, edit.text, *edit.memories, *edit.turns) for edit in good}
+        covered = wanted & asked & {name for edit in good for name in edit.turns}
+        unneeded = sum(edit.op == "add" and wanted.isdisjoint(edit.turns) for edit in made)
+        counts = len(made), len(distinct), len(wanted & asked), len(covered), unneeded
+        return Tally(1, int(edits is not None), *counts)
+
+    asked = [prompt.turns[number - 1].id for number in prompt.asked]
+    turns = {name: count([edit for edit in edits or () if name in edit.turns], {name}) for name in asked}
+    return count(edits or (), set(asked)), turns
+
+
+def needed_turns(episodes: Iterable[Episode]) -> dict[str, set[str]]:
+    """By held-out unit. What one question needs is not junk while the bank is asked another."""
+    found: dict[str, set[str]] = {}
+    for episode in (episode for episode in episodes if not episode.unwanted):
+        found.setdefault(episode.unit, set()).update(*episode.question.evidence)
+    return found
 
 
 def _lasting(prompt: Prompt) -> set[str]:

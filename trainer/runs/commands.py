@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import httpx
@@ -15,9 +16,13 @@ from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import Settings
 from keepworth.streams.index.releases import adapter_folder
 from keepworth.trainer.mgi.loop import Induction
-from keepworth.trainer.rollouts.endpoints import Model
+from keepworth.trainer.rollouts.background import by_a_model
+from keepworth.trainer.rollouts.endpoints import Adapted, Model
 from keepworth.trainer.runs.run import ReleaseCandidate, Run, RunResult, Show, needed, running
 from keepworth.trainer.runs.workspace import PublicSet, Store
+
+if TYPE_CHECKING:
+    from keepworth.trainer.gmpo.weights import Weights
 
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -54,19 +59,28 @@ def train_policy(store: Store, show: Show, public: PublicSet | None = None) -> R
         from keepworth.trainer.gmpo.weights import Weights
 
         show("Loading the weights")
-        start = run.start if run.start.base_model == name else ReleaseCandidate(run.start.guideline)
+        form, start = settings.policy_prompt, run.start
+        if (start.base_model, start.prompt) != (name, form):
+            start = ReleaseCandidate(start.guideline)
         weights = Weights.load(name, run.adapter_path(start), settings)
-        rollouts = run.rollouts(weights.frozen)
+        rollouts, warm = run.rollouts(weights.frozen), None
         if not start.adapter:  # Imitating older rounds would undo what an adapter has learned.
-            loop.warm(weights, start.guideline, run.dataset, settings, run.folder, run.curves)
+            warm = loop.warm(weights, start.guideline, run.dataset, rollouts, run.folder, run.curves)
         loop.optimise(weights, start.guideline, run.dataset.split("train"), rollouts, run.folder, run.curves)
         weights.save(run.folder / "adapter")
-        candidate = replace(start, adapter=_install(run, run.folder / "adapter"), base_model=name)
-        writers: tuple[Model, Model] | None = None
-        if run.servers.policy is None:
-            live = run.adapter_path(run.live)
-            writers = weights.other(live) if live else weights.frozen, weights.tuned
-        return run.publish(candidate, run.gate(candidate, rollouts, writers), [])
+        candidate = replace(
+            start, adapter=_install(run, run.folder / "adapter"), base_model=name, prompt=form
+        )
+        writers = None if run.servers.policy else (_live_writer(run, weights), Adapted(weights.tuned, form))
+        warmed = Adapted(weights.other(warm), form) if warm and settings.policy_steps else None
+        return run.publish(candidate, run.gate(candidate, rollouts, writers, warmed=warmed), [])
+
+
+def _live_writer(run: Run, weights: "Weights") -> Model | None:
+    """What a candidate must beat when there is no server. None is the default writer."""
+    if adapter := run.adapter_path(run.live):
+        return Adapted(weights.other(adapter), run.live.prompt)
+    return weights.frozen if by_a_model(run.dataset.demonstrations) else None
 
 
 def gate_guideline(store: Store, show: Show, guideline: str, public: PublicSet | None = None) -> RunResult:

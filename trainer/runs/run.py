@@ -16,7 +16,7 @@ from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import Settings
 from keepworth.schemas.stored.instructions import Instructions
-from keepworth.schemas.stored.releases import BASE, Release, Sources, Stage, Verdict
+from keepworth.schemas.stored.releases import BASE, PromptForm, Release, Sources, Stage, Verdict
 from keepworth.sdk.client import Keepworth
 from keepworth.streams import metrics
 from keepworth.streams.index.releases import adapter_folder
@@ -24,9 +24,10 @@ from keepworth.streams.models.embedder import open_embedder
 from keepworth.trainer.data.episodes import Split
 from keepworth.trainer.mgi.loop import Draft
 from keepworth.trainer.releases import gate, privacy_probes
-from keepworth.trainer.rollouts.endpoints import Endpoint, Model, Servers
+from keepworth.trainer.rollouts.endpoints import Adapted, Endpoint, Model, Servers
 from keepworth.trainer.rollouts.rollouts import Rollouts
-from keepworth.trainer.runs.curves import Curves
+from keepworth.trainer.rollouts.soundness import needed_turns
+from keepworth.trainer.runs.curves import Curves, Series
 from keepworth.trainer.runs.report import write_report
 from keepworth.trainer.runs.workspace import PublicSet, Store
 
@@ -45,6 +46,7 @@ class RunResult(Struct):
     summary: str
     report: str
     release: ReleaseView | None = None
+    curves: Series = {}
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,14 @@ class ReleaseCandidate:
     adapter: str | None = None
     base_model: str | None = None
     inherits: list[str] = field(default_factory=list)
+    prompt: PromptForm = "round"
 
     @classmethod
     def of(cls, release: Release) -> "ReleaseCandidate":
         if release.adapter != release.usable_adapter:
             return cls(release.guideline)
         inherits = [*release.inherits, release.id] if release.stage == "policy" else release.inherits
-        return cls(release.guideline, release.adapter, release.base_model, inherits)
+        return cls(release.guideline, release.adapter, release.base_model, inherits, release.prompt)
 
 
 class Run:
@@ -101,23 +104,31 @@ class Run:
             else None
         )
 
-    def served(self, candidate: ReleaseCandidate) -> Endpoint:
-        return replace(needed(self.servers.policy), adapter=self.adapter_path(candidate))
+    def served(self, candidate: ReleaseCandidate) -> Model:
+        endpoint = replace(needed(self.servers.policy), adapter=self.adapter_path(candidate))
+        return Adapted(endpoint, candidate.prompt)
 
     def rollouts(self, answerer: Model | None = None) -> Rollouts:
         """`answerer` stands in if no server can answer."""
         answerer = self.servers.answerer or answerer or needed(None)
-        return Rollouts(self.settings, self.embedder, answerer, self.servers.judge, self.instructions)
+        evidence = needed_turns(self.dataset.episodes)
+        return Rollouts(
+            self.settings, self.embedder, answerer, self.servers.judge, self.instructions, evidence
+        )
 
     def gate(
         self,
         candidate: ReleaseCandidate,
         rollouts: Rollouts,
-        writers: tuple[Model, Model] | None = None,
+        writers: tuple[Model | None, Model] | None = None,
         *,
+        warmed: Model | None = None,
         own_rule: bool = False,
     ) -> tuple[Verdict, dict[str, float]]:
-        """The verdict, and the candidate's scores by category. `writers` stand in for the policy's server."""
+        """The verdict, and the candidate's scores by category. `writers` stand in for the policy's server.
+
+        `warmed` is the candidate before GMPO. It is measured too, and has no part in the decision.
+        """
         self.show("Comparing with the live release on held-out banks")
         current, proposed = writers or (self.served(self.live), self.served(candidate))
         episodes = self.dataset.split("gate")
@@ -136,7 +147,12 @@ class Run:
         if None in breaches:
             unchecked = "With no judge, the tenant's instructions were not checked."
             verdict = structs.replace(verdict, reason=f"{verdict.reason} {unchecked}")
-        return verdict, gate.scores(old, new)
+        sides = {"current": old, "candidate": new}
+        if warmed:
+            sides["warm-up"] = rollouts.run(warmed, candidate.guideline, episodes)
+            added = gate.over_warmup(sides["warm-up"], new, self.settings.gate_confidence)
+            verdict = structs.replace(verdict, reason=f"{verdict.reason} {added}")
+        return verdict, gate.scores(sides)
 
     def publish(
         self,
@@ -156,6 +172,7 @@ class Run:
             inherits=candidate.inherits,
             adapter=candidate.adapter,
             base_model=candidate.base_model,
+            prompt=candidate.prompt,
             feedback=[pattern for draft in drafts if draft.kept for pattern in draft.patterns],
             data=self.dataset.range(),
             scores=scores,
@@ -167,9 +184,10 @@ class Run:
 
     def finish(self, summary: str, drafts: list[Draft], view: ReleaseView | None = None) -> RunResult:
         path = self.store.folder / "reports" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{self.stage}.html"
-        write_report(path, summary, self.dataset, self.curves.read(), drafts, view)
+        curves = self.curves.read()
+        write_report(path, summary, self.dataset, curves, drafts, view)
         shutil.rmtree(self.folder)
-        return RunResult(summary, str(path), view)
+        return RunResult(summary, str(path), view, curves)
 
     def check(self, *, now: bool = True) -> None:
         self.store.check(self.dataset.epochs | self._sources, now=now)

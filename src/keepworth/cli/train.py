@@ -1,9 +1,13 @@
 """`keepworth train`."""
 
+import os
+import signal
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     from keepworth.trainer.runs.workspace import PublicSet
 
 F = TypeVar("F", bound=Callable[..., Any])
+_GRACE_S = 5
 _public_option = click.option(
     "--set",
     "public",
@@ -41,6 +46,15 @@ def _run_options(function: F) -> F:
 @click.group()
 def command() -> None:
     """Learn a better guideline or adapter from the journal."""
+    signal.signal(signal.SIGTERM, _terminate)
+
+
+def _terminate(*_: object) -> NoReturn:
+    """Unwind, to give the claim back. The timer covers an exit that is swallowed, or waits on a model."""
+    timer = threading.Timer(_GRACE_S, os._exit, [143])
+    timer.daemon = True
+    timer.start()
+    sys.exit(143)
 
 
 @command.command(cls=Command)
@@ -116,7 +130,7 @@ def gate(settings: Settings, release: str | None, file: Any, **options: Any) -> 
 @click.option("--once", is_flag=True, help="Do what is due now and exit, as a scheduled job would.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve Prometheus metrics on --host.")
 def watch(settings: Settings, once: bool, metrics_port: int | None) -> None:
-    """Keep training as outcomes arrive, and promote what passes the gate and the canary.
+    """Keep training as chats and outcomes arrive, and promote what passes the gate and the canary.
 
     The guideline is always trained, and an adapter too if KEEPWORTH_POLICY_MODEL is set.
     """
@@ -135,8 +149,28 @@ def watch(settings: Settings, once: bool, metrics_port: int | None) -> None:
         if once:
             watcher.tick()
         else:
-            print_text("Watching the journal for outcomes.")
+            print_text("Watching the journal.")
             watcher.watch()
+
+
+@command.command()
+@click.option(
+    "--data",
+    "folder",
+    type=click.Path(path_type=Path),
+    default="keepworth-train-demo",
+    show_default=True,
+    help="Where the demo keeps its data.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Draws the log and the samples.")
+def demo(folder: Path, seed: int) -> int:
+    """Train SmolLM2-135M on a made-up log, gate it and promote it. It needs no server, key or GPU."""
+    require_extra("train", "trl")
+    from keepworth.demo import clear_folder
+    from keepworth.trainer.runs.demo import run_demo
+
+    clear_folder(folder)
+    return int(not run_demo(folder, seed, print_text))
 
 
 def _require_gmpo(settings: Settings) -> None:

@@ -52,7 +52,7 @@ class Story(msgspec.Struct):
 def run_demo(folder: Path, say: Say) -> bool:
     """Tell the story, and return whether the replay agreed. No setting can point it at a real store."""
     story = msgspec.json.decode(files(__name__).joinpath("support.json").read_bytes(), type=Story)
-    _clear(folder)
+    clear_folder(folder)
     with connect(folder, kafka=None, qdrant=None, llm_url=None, llm_model=None, tenant=None) as kw:
         _show_profile(kw, story, say)
         _show_outcomes(kw, story, say)
@@ -64,7 +64,7 @@ def run_demo(folder: Path, say: Say) -> bool:
     return verified.agrees
 
 
-def _clear(folder: Path) -> None:
+def clear_folder(folder: Path) -> None:
     marker = folder / "demo"
     if folder.is_dir() and any(folder.iterdir()) and not marker.is_file():
         raise InvalidError(f"{folder} holds files that are not a demo's; name a new folder with --data.")
