@@ -59,7 +59,7 @@ def test_the_evidence_earns_the_answer_junk_costs_and_no_decision_pays_for_anoth
     assert [word for word, _ in found] == [word for row in group for word in row]
     for at, (word, advantage) in enumerate(found):
         assert (advantage > 0) == (word == ("facts", "skip", "facts")[at % 3])
-        assert at % 3 or abs(advantage) == pytest.approx(0.5)
+        assert abs(advantage) == pytest.approx(0.25 if at % 3 else 0.5)
 
 
 def test_the_paper_s_credit_gives_every_token_the_trajectory_s_advantage():
@@ -68,9 +68,15 @@ def test_the_paper_s_credit_gives_every_token_the_trajectory_s_advantage():
     assert [{round(each, 3) for each in advantages} for _, advantages in found] == [{0.707}, {-0.707}]
 
 
-def test_a_decision_on_which_the_group_is_rewarded_alike_is_left_out():
-    group = [("facts", "facts", "facts"), ("facts", "skip", "facts")]
-    assert list(on_words(credited(*roll_out("turn", group), spell))) == [("facts", -0.25), ("skip", 0.25)]
+def test_a_decision_that_changes_nothing_is_left_out():
+    group = [("facts", "skip", "facts"), ("skip", "skip", "facts")]
+    assert list(on_words(credited(*roll_out("turn", group), spell))) == [("facts", 0.5), ("skip", -0.5)]
+
+
+def test_a_memory_that_misleads_the_answer_is_blamed_for_it():
+    group, _ = roll_out("turn", [("facts", "skip", "facts"), ("facts", "skip", "skip"), ("skip",) * 3])
+    group[0].correct = False
+    assert [rewards["t2"] for rewards in turn_rewards(group, 1)] == [-0.5, 0.5, 0]
 
 
 def test_an_unreadable_reply_is_blamed_as_a_whole():
@@ -80,8 +86,8 @@ def test_an_unreadable_reply_is_blamed_as_a_whole():
 
 def test_with_no_known_evidence_every_decision_earns_the_answer():
     episode = replace(EPISODE, question=replace(QUESTION, evidence=[]))
-    (trajectory,), _ = roll_out("turn", [("facts", "skip", "facts")], episode)
-    assert turn_rewards(trajectory, 1) == {"t0": 1, "t1": 1, "t2": 1}
+    group, _ = roll_out("turn", [("facts", "skip", "facts"), ("skip",) * 3], episode)
+    assert [set(rewards.values()) for rewards in turn_rewards(group, 1)] == [{0.5}, {-0.5}]
 
 
 def test_what_another_question_of_the_bank_needs_is_not_junk():

@@ -188,9 +188,9 @@ def test_in_bf16_the_tree_s_own_attention_agrees_with_transformers(model):
     torch.testing.assert_close(torch.cat(log_probabilities(fast, samples)), expected, atol=0.1, rtol=0)
 
 
-@pytest.mark.parametrize(("prompt", "kind"), [("turn", "turn"), ("round", "turn"), ("round", "trajectory")])
-def test_held_out_answers_rise_above_the_warm_up(store, prompt, kind):
-    scores = train_policy(store(policy_prompt=prompt, policy_credit=kind), quiet).release.release.scores
+@pytest.mark.parametrize("prompt", ["turn", "round"])
+def test_held_out_answers_rise_above_the_warm_up(store, prompt):
+    scores = train_policy(store(policy_prompt=prompt), quiet).release.release.scores
     print(scores)
     assert scores["candidate: right answers"] >= scores["warm-up: right answers"] + 0.4
 

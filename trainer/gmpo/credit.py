@@ -38,20 +38,25 @@ def credited(trajectories: Sequence[Trajectory], settings: TrainingSettings, spe
     return [each for group in groups for each in _by_turn(group, share, spell)]
 
 
-def turn_rewards(trajectory: Trajectory, answer_share: float) -> dict[str, float]:
-    """The trajectory's reward, worked out for each turn's decision alone.
+def turn_rewards(group: Sequence[Trajectory], answer_share: float) -> list[dict[str, float]]:
+    """Each trajectory's reward, worked out for the decision on each turn alone.
 
-    A turn that holds the target earns the answer, as all do if none is known to. The others get a fraction
-    of it, since what they keep can crowd the target out or mislead the answer.
+    A turn that holds the target earns the answer. What the others keep can crowd the target out or mislead,
+    so they earn what is left unexplained: the answer, less its mean where the same evidence was kept.
     """
-    tallies = {name: (each, item) for item in trajectory.rounds for name, each in item.turns.items()}
-    evidence = {name for fact in trajectory.episode.question.evidence for name in fact} & tallies.keys()
-    rewards = {}
-    for name, (tally, item) in tallies.items():
-        compliance = 1.0 if item.compliance is None else item.compliance
-        answer = trajectory.correct / (1 if name in evidence or not evidence else len(tallies))
-        rewards[name] = (1 - answer_share) * tally.soundness * compliance + answer_share * answer
-    return rewards
+    evidence = {name for fact in group[0].episode.question.evidence for name in fact}
+    decided = [{n: (t, item) for item in each.rounds for n, t in item.turns.items()} for each in group]
+    kept = [{name for name in evidence & turns.keys() if turns[name][0].edits} for turns in decided]
+    found = []
+    for trajectory, turns, own in zip(group, decided, kept, strict=True):
+        expected = fmean(each.correct for each, theirs in zip(group, kept, strict=True) if theirs == own)
+        rewards = {}
+        for name, (tally, item) in turns.items():
+            compliance = 1.0 if item.compliance is None else item.compliance
+            answer = trajectory.correct - (0 if name in evidence else expected)
+            rewards[name] = (1 - answer_share) * tally.soundness * compliance + answer_share * answer
+        found.append(rewards)
+    return found
 
 
 def _shared(group: Sequence[Trajectory], share: float) -> Iterator[Credited]:
@@ -62,10 +67,10 @@ def _shared(group: Sequence[Trajectory], share: float) -> Iterator[Credited]:
 
 
 def _by_turn(group: Sequence[Trajectory], share: float, spell: Spell) -> Iterator[Credited]:
-    """A decision is compared with the group's others on that turn. Scaling would make a fraction a whole."""
+    """A decision is compared with the group's others on that turn, unscaled, so that λ keeps its meaning."""
     rewards: dict[str, dict[int, float]] = defaultdict(dict)
-    for at, trajectory in enumerate(group):
-        for name, reward in (turn_rewards(trajectory, share) | {_WHOLE: trajectory.reward(share)}).items():
+    for at, turns in enumerate(turn_rewards(group, share)):
+        for name, reward in (turns | {_WHOLE: group[at].reward(share)}).items():
             rewards[name][at] = reward
     found = {
         name: dict(zip(each, advantages([*each.values()], scaled=False), strict=True))

@@ -15,7 +15,7 @@ from keepworth.trainer.runs.commands import train_policy
 from keepworth.trainer.runs.workspace import Store
 from keepworth.trainer.writer.examples import read_examples
 
-BANKS = 300
+BANKS = 250
 SETTINGS: dict[str, Any] = {
     "policy_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "policy_prompt": "turn",
@@ -25,9 +25,10 @@ SETTINGS: dict[str, Any] = {
     "policy_batch": 6,
     "train_group": 8,
     "policy_warmup_steps": 12,
-    "policy_warmup_learning_rate": 2e-3,
-    "policy_steps": 40,
+    "policy_warmup_learning_rate": 1.5e-3,
+    "policy_steps": 30,
     "policy_learning_rate": 4e-4,
+    "policy_answer_share": 0.25,
     "policy_kl": 0,
     "llm_reply_tokens": 16,
     "answered": False,  # A model this small cannot answer from notes.
