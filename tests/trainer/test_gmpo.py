@@ -217,7 +217,9 @@ def test_the_warm_up_follows_a_model_rather_than_the_draft_and_leaves_room_to_ex
     changed = {"policy_model": model, "policy_prompt": prompt, "policy_steps": 0, "policy_warmup_steps": 60}
     events = toy.users()
     with keepworth.connect(tmp_path, chunk_tokens=64) as kw:  # Earlier rounds, by the default writer.
-        kw.send(event | {"bank": f"early-{event['bank']}"} for event in events if event["type"] == "turn")
+        kw.send(
+            event | {"bank": f"early-{event['bank']}"} for event in events[:160] if event["type"] == "turn"
+        )
         kw.flush()
     with scripted_model(contrary) as llm, keepworth.connect(tmp_path, **llm.settings, chunk_tokens=64) as kw:
         kw.send(events)
