@@ -15,13 +15,13 @@ _BETWEEN_NAMES = re.compile(r",? (?:and|or) |, ")
 
 def sections_off(instructions: Instructions) -> list[str]:
     """Those switched off by name, and by a rule such as "Never keep health data."."""
-    ruled_out = (name for rule in _rules(instructions) for name in _ruled_out(rule, instructions))
+    ruled_out = (name for rule in rules_in(instructions.text) for name in _ruled_out(rule, instructions))
     return list(dict.fromkeys([*instructions.off, *ruled_out]))
 
 
 def rules_for_a_model(instructions: Instructions) -> list[str]:
     """The rules that nothing but a model can follow."""
-    return [rule for rule in _rules(instructions) if not _ruled_out(rule, instructions)]
+    return [rule for rule in rules_in(instructions.text) if not _ruled_out(rule, instructions)]
 
 
 def drop_sections_off(proposal: Proposal, instructions: Instructions) -> None:
@@ -32,8 +32,8 @@ def drop_sections_off(proposal: Proposal, instructions: Instructions) -> None:
     proposal.hidden = list(dict.fromkeys([*proposal.hidden, *(n for edit in dropped for n in edit.turns)]))
 
 
-def _rules(instructions: Instructions) -> list[str]:
-    return [rule for part in _RULE_END.split(instructions.text) if (rule := " ".join(part.split()))]
+def rules_in(text: str) -> list[str]:
+    return [rule for part in _RULE_END.split(text) if (rule := " ".join(part.split()))]
 
 
 def _ruled_out(rule: str, instructions: Instructions) -> list[str]:

@@ -17,6 +17,9 @@ class PolicySettings(BaseModel):
     llm_reply_tokens: int = Field(
         2000, ge=16, description="The longest reply; a cut-off one splits the chunk."
     )
+    llm_rule_checks: bool = Field(
+        True, description="Ask about each rule turn by turn, as a small model needs. It takes more calls."
+    )
     chunk_tokens: int = Field(4000, ge=64, le=32_000, description="The most dialogue tokens in one round.")
     idle_s: float = Field(30, ge=0, description="Evolve a bank's turns after this much silence.")
 

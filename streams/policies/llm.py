@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from keepworth.processors.policy.chunks import Proposal
+from keepworth.processors.policy.llm import checks
 from keepworth.processors.policy.llm.forms import FORMS
 from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE, Background, Prompt
 from keepworth.processors.policy.llm.replies import BadReplyError, Decision
@@ -71,14 +73,21 @@ class LlmPolicy:
             log.warning("%s", served.notice)
         guideline = FIRST_GUIDELINE if served.guideline is None else served.guideline
         prompt = prompt_for(round, guideline, self._settings.chunk_tokens, self._index, self._embedder)
-        return partial(self._ask, round, prompt, served) if prompt.asked else Proposal([], [], served.release)
+        if not prompt.asked:
+            return Proposal([], [], served.release)
+        checked = self._settings.llm_rule_checks and served.prompt == "round"
+        rules = checks.checkable_rules(guideline, prompt.background.instructions) if checked else []
+        return partial(self._ask, round, prompt, served, rules)
 
     def close(self) -> None:
         self._chat.close()
 
-    def _ask(self, round: Round, prompt: Prompt, served: releases.BankRelease) -> Proposal | None:
+    def _ask(
+        self, round: Round, prompt: Prompt, served: releases.BankRelease, rules: list[checks.Rule]
+    ) -> Proposal | None:
         try:
             try:
+                checks.correct_guesses([prompt], rules, partial(self._check, round, served))
                 decisions = self._decisions(round, prompt, served)
             except (BadReplyError, RefusedPromptError) as error:
                 return self._after_failure(round, prompt, served, error)
@@ -89,6 +98,11 @@ class LlmPolicy:
         return proposal_from(
             decisions, prompt, round.key, round.memories(), load_classifier(), served.release
         )
+
+    def _check(
+        self, round: Round, served: releases.BankRelease, prompts: list[list[dict[str, str]]]
+    ) -> list[str]:
+        return [self._complete(round, served, each, checks.CHECK_TOKENS).text for each in prompts]
 
     def _after_failure(
         self,
@@ -114,13 +128,21 @@ class LlmPolicy:
     def _decisions(self, round: Round, prompt: Prompt, served: releases.BankRelease) -> list[Decision]:
         form, decisions = FORMS[served.prompt], []
         for part in form.split(prompt):
-            completion = self._complete(round, part, served)
+            tokens = self._settings.llm_reply_tokens
+            completion = self._complete(round, served, part.messages, tokens, form.schema(part))
             if not completion.finished:
                 raise BadReplyError("The model's reply was cut off.", overflow=True)
             decisions += form.parse(completion.text, part)
         return decisions
 
-    def _complete(self, round: Round, prompt: Prompt, served: releases.BankRelease) -> Completion:
+    def _complete(
+        self,
+        round: Round,
+        served: releases.BankRelease,
+        messages: list[dict[str, str]],
+        tokens: int,
+        schema: dict[str, Any] | None = None,
+    ) -> Completion:
         limits = round.limits
         adapter = served.adapter.name if served.adapter else None
         if adapter and adapter not in self._loaded:
@@ -129,9 +151,9 @@ class LlmPolicy:
         try:
             with metrics.MODEL_SECONDS.time():
                 completion = self._chat.complete(
-                    prompt.messages,
-                    schema=FORMS[served.prompt].schema(prompt),
-                    max_tokens=self._settings.llm_reply_tokens,
+                    messages,
+                    schema=schema,
+                    max_tokens=tokens,
                     temperature=_RETRY_TEMPERATURE if limits.failures else 0.0,
                     model=adapter,
                     tenant=round.bank.tenant,

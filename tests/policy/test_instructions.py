@@ -58,7 +58,7 @@ def test_a_model_gets_them_beside_any_guideline_and_cannot_open_a_section(llm, p
     promote(kw, guideline="Keep everything.")
     kw.bank("a").add(["Invoices go to Noor.", "I am allergic to sesame.", "The rash is back."])
     kw.flush()
-    system = model.requests[0]["messages"][0]["content"]
+    system = model.requests[-1]["messages"][0]["content"]
     assert system.index("Keep everything.") < system.index("Invoices.") < system.index("Be brief.")
     assert [(memory.section, memory.text) for memory in kw.bank("a").memories()] == [
         ("billing", "Invoices go to Noor.")

@@ -6,6 +6,7 @@ import pytest
 from keepworth.calls.instructions import Instruct
 from keepworth.calls.releases import ListReleases, PromoteRelease, PublishRelease
 from keepworth.calls.usage import GetUsage
+from keepworth.processors.policy.llm.checks import CHECK
 from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE, PRIVACY_RULE, RULES
 from keepworth.schemas.errors import ConflictError, InvalidError, UnavailableError
 from keepworth.schemas.stored.releases import Sources
@@ -248,4 +249,5 @@ def test_instructions_guide_every_rollout_and_never_reach_the_critic(open_store,
     trainer.call(Instruct(text="Leave out surnames."))
     guideline = train_guideline(trainer, quiet).release.release.guideline
     assert RULE in guideline and "surnames" not in guideline
-    assert all(("surnames" in request.text) == request.text.startswith(RULES) for request in llm.requests)
+    assert all("surnames" in request.text for request in llm.requests if request.text.startswith(RULES))
+    assert all(r.text.startswith((RULES, CHECK)) for r in llm.requests if "surnames" in r.text)

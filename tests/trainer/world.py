@@ -58,6 +58,8 @@ def script(*rewrites):
         system, case = (message["content"] for message in request["messages"])
         if system.startswith(RULES):
             return _write(system, request)
+        if system == critic.NAME_SUBJECT:
+            return {"subject": "..."}
         if system == critic.DIAGNOSE:
             return {"diagnosis": f"It dropped {re.search('Reference: (.*)', case + 'Reference: it')[1]}."}
         if system == critic.AGGREGATE:

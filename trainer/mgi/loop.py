@@ -1,7 +1,7 @@
 """One run of MGI. Its progress is saved after each step, and holds no user's text."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,15 +13,16 @@ from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.stored.releases import FORMAT, Version
 from keepworth.trainer.data.episodes import Dataset, Episode
 from keepworth.trainer.mgi import critic as prompts
+from keepworth.trainer.mgi.added_rule import best_rule, mistakes
 from keepworth.trainer.mgi.critic import Critic
 from keepworth.trainer.mgi.privacy import Details
 from keepworth.trainer.releases import gate
 from keepworth.trainer.rollouts.endpoints import Budget, BudgetSpentError, Model
-from keepworth.trainer.rollouts.rollouts import Rollouts
+from keepworth.trainer.rollouts.rollouts import Rollouts, Trajectory, checking
 from keepworth.trainer.runs.curves import Curves, write_whole
 
 KEPT = "kept"
-_PUBLIC = " ".join((RULES, prompts.DIAGNOSE, prompts.AGGREGATE, prompts.REWRITE))
+_PUBLIC = " ".join((RULES, "Always", "Never", prompts.DIAGNOSE, prompts.AGGREGATE, prompts.REWRITE))
 
 
 class Draft(Struct):
@@ -32,6 +33,7 @@ class Draft(Struct):
     patterns: list[str] = []
     batch: list[str] = []
     score: float | None = None
+    added: bool = False  # One rule was added, and nothing rewritten.
 
     @property
     def kept(self) -> bool:
@@ -112,13 +114,25 @@ class Induction:
         negatives = _drawn(self._dataset.negatives(), settings.guideline_batch // 2 or 1, draw)
         seen = episodes + negatives
         draft = Draft("", "no pattern of failure found", batch=sorted({episode.bank for episode in seen}))
-        draft.patterns = [
-            details.masked(text, seen) for text in self._patterns(best.guideline, episodes, negatives)
-        ]
-        if not draft.patterns:
-            return draft
-        text = self._critic.rewrite(best.guideline, draft.patterns, settings.guideline_tokens)
-        draft.guideline = details.masked(text, seen)
+        repeated = [episode for episode in episodes for _ in range(settings.train_group)]
+        trajectories = self._rollouts.run(self._writer, best.guideline, repeated, temperature=1.0)
+        last = progress.drafts[-1]
+
+        def is_allowed(rule: str) -> bool:
+            tried = any(rule in earlier.guideline for earlier in progress.drafts)
+            return not tried and details.masked(rule, seen) == rule
+
+        # Once a rule has failed, the fault may be one that only a rewrite can mend.
+        if (last.kept or not last.added) and (rule := self._rule(trajectories, draw, is_allowed)):
+            draft.added, draft.patterns = True, [rule]
+            draft.guideline = text = f"{best.guideline}\n{rule}"
+        else:
+            patterns = self._patterns(best.guideline, trajectories, negatives)
+            draft.patterns = [details.masked(pattern, seen) for pattern in patterns]
+            if not draft.patterns:
+                return draft
+            text = self._critic.rewrite(best.guideline, draft.patterns, settings.guideline_tokens)
+            draft.guideline = details.masked(text, seen)
         if estimate_tokens(text) > settings.guideline_tokens:
             draft.result = "the rewrite is too long"
         elif any(draft.guideline == earlier.guideline for earlier in progress.drafts):
@@ -128,12 +142,18 @@ class Induction:
             draft.result = KEPT if draft.score > (best.score or 0) else "no better on validation"
         return draft
 
+    def _rule(
+        self, trajectories: Sequence[Trajectory], draw: random.Random, is_allowed: Callable[[str], bool]
+    ) -> str | None:
+        """One against the commoner kind of mistake."""
+        kinds = (mistakes(trajectories, self._dataset.split("train"), wanted=w) for w in (True, False))
+        found = max(kinds, key=lambda kind: len(kind.wrong))
+        return best_rule(found, self._critic, checking(self._writer), draw, is_allowed)
+
     def _patterns(
-        self, guideline: str, episodes: Sequence[Episode], negatives: Sequence[Episode]
+        self, guideline: str, trajectories: Sequence[Trajectory], negatives: Sequence[Episode]
     ) -> list[str]:
         size = self._settings.train_group
-        repeated = [episode for episode in episodes for _ in range(size)]
-        trajectories = self._rollouts.run(self._writer, guideline, repeated, temperature=1.0)
         groups = [trajectories[at : at + size] for at in range(0, len(trajectories), size)]
         diagnoses = self._critic.diagnose(guideline, groups, negatives)
         return self._critic.aggregate(diagnoses) if diagnoses else []

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from keepworth.processors.policy.chunks import Proposal
 from keepworth.processors.policy.instructions import rules_for_a_model
+from keepworth.processors.policy.llm import checks
 from keepworth.processors.policy.llm.forms import FORMS, Form
 from keepworth.processors.policy.llm.prompt import Prompt
 from keepworth.processors.policy.llm.replies import BadReplyError, Decision
@@ -119,13 +120,16 @@ class Rollouts:
     ) -> list[ScratchBank]:
         form = FORMS[writer.form if isinstance(writer, Adapted) else "round" if writer else "turn"]
         writings = [_Writing(trajectory, guideline, form, self) for trajectory in batch]
+        checked = self.settings.llm_rule_checks and form is FORMS["round"]
+        rules = checks.checkable_rules(guideline, self.instructions) if checked else []
         while asking := [(each, parts) for each in writings if (parts := each.next_prompts())]:
             prompts = [part for _, parts in asking for part in parts]
             if writer:
+                checks.correct_guesses(prompts, rules, checking(writer))
                 messages, schemas = [part.messages for part in prompts], [*map(form.schema, prompts)]
                 replies = iter(writer(messages, self.settings.llm_reply_tokens, temperature, schemas))
             else:
-                replies = (Reply(form.render(part.background.draft or [], part)) for part in prompts)
+                replies = (Reply(form.render(part.background.draft, part)) for part in prompts)
             for each, parts in asking:
                 each.take([next(replies) for _ in parts])
         return [each.bank for each in writings]
@@ -148,6 +152,10 @@ class Rollouts:
             batch, answers, rewards.correctness(self.judge, answered), strict=True
         ):
             item.answer, item.correct = answer, right
+
+
+def checking(writer: Model) -> checks.Ask:
+    return lambda prompts: [reply.text for reply in writer(prompts, checks.CHECK_TOKENS)]
 
 
 def _recall(batch: Sequence[Trajectory], banks: Sequence[ScratchBank]) -> None:

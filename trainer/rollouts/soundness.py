@@ -90,7 +90,7 @@ def _lasting(prompt: Prompt) -> set[str]:
     off, read = sections_off(instructions), load_classifier().read
     return {
         name
-        for edit in prompt.background.draft or ()
+        for edit in prompt.background.draft
         if edit.section not in off and (edit.section != "health" or read(edit.text).core > 0.5)
         for name in edit.turns
     }

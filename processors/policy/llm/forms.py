@@ -47,7 +47,7 @@ def _shown(part: Prompt) -> str:
     turn = part.turns[part.asked[0] - 1]
     question = question_before(turn, lambda _: part.before(turn)) if is_short(turn) else None
     lines = [question and f"Asked: {clip(question, _TURN_TOKENS)}", clip(turn.text, _TURN_TOKENS)]
-    return "\n".join([*filter(None, lines), f"Guess: {_word(part.background.draft or [], part)}"])
+    return "\n".join([*filter(None, lines), f"Guess: {_word(part.background.draft, part)}"])
 
 
 def _parse_word(reply: str, part: Prompt) -> list[Decision]:

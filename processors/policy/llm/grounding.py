@@ -15,6 +15,7 @@ from keepworth.processors.policy.llm.prompt import Prompt, is_short
 from keepworth.processors.policy.llm.replies import Decision
 from keepworth.processors.text.tokens import clip, estimate_tokens
 from keepworth.schemas.events import Edit
+from keepworth.schemas.stored.instructions import SKIP
 from keepworth.schemas.stored.rows import Memory, TurnRow
 
 _NOT_SHOWN = ""  # No turn or memory has this id, so the rules refuse the edit.
@@ -25,13 +26,14 @@ _UNSUPPORTED = "the speaker's words do not support it"
 
 def grounded_edits(decisions: Sequence[Decision], prompt: Prompt, classifier: Classifier) -> list[Edit]:
     """The draft has the last word on a turn whose edits were all refused, or whose section is off."""
-    instructions, draft = prompt.background.instructions, prompt.background.draft or []
+    instructions, draft = prompt.background.instructions, prompt.background.draft
     off = sections_off(instructions)
     closed = {name for edit in draft if edit.section in off for name in edit.turns}
     edits = [edit for decision in decisions for edit in _edits(decision, prompt, classifier)]
     edits = [edit for edit in edits if closed.isdisjoint(edit.turns)]
     failed = {name for edit in edits if edit.refused and edit.op != "forget" for name in edit.turns}
     failed -= {name for edit in edits if not edit.refused for name in edit.turns}
+    failed -= {name for name, guess in prompt.corrected.items() if guess == SKIP}
     # The model may have reworded a turn to leave out what an instruction forbids.
     drafted = closed if rules_for_a_model(instructions) else closed | failed
     edits += [replace(edit) for edit in draft if not drafted.isdisjoint(edit.turns)]
@@ -73,7 +75,7 @@ def _in_own_words(turn: TurnRow, section: str, prompt: Prompt, classifier: Class
         edit = Edit("add", text, section or "facts", turns=[turn.id])
         _add_dates(edit, turn, classifier)
         return [edit]
-    moved = section and section != prompt.guess(turn)
+    moved = section and section != prompt.drafted_section(turn)
     return [replace(edit, section=section if moved else edit.section) for edit in drafted]
 
 

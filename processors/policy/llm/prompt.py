@@ -49,7 +49,7 @@ class Background(Struct):
     """
 
     instructions: Instructions = field(default_factory=Instructions)
-    draft: list[Edit] | None = None
+    draft: list[Edit] = []
     earlier: list[TurnRow] = []
     pinned: list[str] = []
 
@@ -58,6 +58,7 @@ class Prompt(Struct):
     """Chat messages, and what their numbers point at: turn `n` is `turns[n - 1]`, and likewise a memory.
 
     The model decides on the turns in `asked`, and may change the memories in `open` and merge those `alike`.
+    `corrected` has the guesses that a rule has changed, by the turn's id.
     """
 
     messages: list[dict[str, str]]
@@ -67,12 +68,21 @@ class Prompt(Struct):
     asked: list[int] = []
     open: list[int] = []
     alike: list[int] = []
+    corrected: dict[str, str] = {}
 
     def drafted(self, turn: TurnRow) -> list[Edit]:
-        return [edit for edit in self.background.draft or () if turn.id in edit.turns]
+        return [edit for edit in self.background.draft if turn.id in edit.turns]
+
+    def drafted_section(self, turn: TurnRow) -> str | None:
+        return next((edit.section for edit in self.drafted(turn)), None)
 
     def guess(self, turn: TurnRow) -> str:
-        return next((edit.section for edit in self.drafted(turn)), SKIP)
+        return self.corrected.get(turn.id) or self.drafted_section(turn) or SKIP
+
+    def set_guess(self, turn: TurnRow, guess: str) -> None:
+        self.corrected[turn.id] = guess
+        shown = self.messages[-1]["content"].rpartition("\n\n")[0]
+        self.messages[-1]["content"] = "\n".join([shown, "", *_request_lines(self)])
 
     def before(self, turn: TurnRow) -> TurnRow | None:
         return next((t for t in (*self.turns, *self.background.earlier) if t.id == turn.previous), None)
@@ -148,9 +158,6 @@ def _request_lines(prompt: Prompt) -> Iterator[str]:
     if prompt.alike:
         numbers = ", ".join(map(str, prompt.alike))
         yield f'If memories {numbers} are about one thing, give "{MERGE}" one text with all their details.'
-    if prompt.background.draft is None:
-        yield f"Decide on turns {', '.join(map(str, prompt.asked))}, with their numbers as keys."
-        return
     guesses = {str(number): prompt.guess(prompt.turns[number - 1]) for number in prompt.asked}
     guesses |= {MERGE: SKIP} if prompt.alike else {}
     yield f"A classifier, which is usually right, guessed: {json.dumps(guesses, ensure_ascii=False)}"

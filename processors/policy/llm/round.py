@@ -79,7 +79,7 @@ def proposal_from(
 def probe_prompt(failed: Prompt) -> Prompt:
     """The same rules with no user's words, and as long as the shortest that a real prompt is cut to."""
     turn = TurnRow("probe", 0, failed.turns[0].time, "user", PROBE)
-    probe = render_prompt("", [turn], [], background=Background(failed.background.instructions, []))
+    probe = render_prompt("", [turn], [], background=Background(failed.background.instructions))
     probe.messages[0] = failed.messages[0]
     return probe
 
