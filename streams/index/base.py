@@ -47,7 +47,8 @@ class Point(Struct):
     Points of one `group` are searched or listed together. `bank` and `epoch` are for erasure.
     Only searchable points have a `time`, vectors, and `embedded`, a hash of the text behind the vectors.
     They may have `tags` and `ordinals` for searches to filter by, and their group's name starts with their
-    bank and a dot. `links` are the ids of points that are often wanted with this one.
+    bank and a dot. `links` are the ids of points that are often wanted with this one. A `withdrawn` point
+    may have had vectors before.
     """
 
     id: str
@@ -63,6 +64,7 @@ class Point(Struct):
     tags: Sequence[str] = ()
     ordinals: Sequence[float] = ()
     links: Sequence[str] = ()
+    withdrawn: bool = False
 
     def payload(self) -> dict[str, Any]:
         """The group is stored under the key `shelf`."""

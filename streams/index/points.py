@@ -74,6 +74,7 @@ def current_points(
         group = layout.group_of(table, row, owner, bank)
         point = Point(name, group, version, _encode(row).decode(), owner.hex(), bank.epoch)
         points.append(point)
+        point.withdrawn = isinstance(row, TurnRow | Memory) and row.withdrawn
         if isinstance(row, TurnRow):
             point.links = [layout.point_id(TURNS.key(owner, n)) for n in (row.previous, row.next) if n]
         if table is EVIDENCE:
@@ -108,7 +109,7 @@ def _passages(turn: Point, text: str) -> list[tuple[Point, str]]:
     for number, (start, end) in enumerate(islice(passages(text), MAX_PASSAGES)):
         name, body = layout.passage_id(turn.id, number), _encode(layout.Passage(turn.id, start)).decode()
         point = Point(name, group, turn.version, body, turn.bank, turn.epoch, turn.time)
-        point.tags, point.ordinals = turn.tags, turn.ordinals
+        point.tags, point.ordinals, point.withdrawn = turn.tags, turn.ordinals, turn.withdrawn
         found.append((point, text[start:end]))
     return found
 

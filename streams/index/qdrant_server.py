@@ -107,20 +107,19 @@ class ServerIndex:
     def upsert(self, points: Sequence[Point]) -> None:
         def write() -> None:
             for run in _requests(points, self._limits.points):
-                not_newer = models.Filter(must=[within("version", lte=run[0].version)])
-                structs = [_to_qdrant(point) for point in run]
-                _require_applied(
-                    self._client.upsert(
-                        self._collection, structs, ordering=_ORDERING, update_filter=not_newer
-                    )
-                )
+                for result in self._client.batch_update_points(
+                    self._collection, _writes(run), ordering=_ORDERING
+                ):
+                    _require_applied(result)
 
         self._within_limits(write)
 
     def delete(self, ids: Sequence[str], version: int | None = None) -> None:
         """A tombstone keeps the version, or a stale worker could write the point again."""
         if version is not None:
-            self.upsert([Point(name, _TOMBSTONES, version, "", time=time.time()) for name in ids])
+            self.upsert(
+                [Point(name, _TOMBSTONES, version, "", time=time.time(), withdrawn=True) for name in ids]
+            )
         elif ids:
             self._delete(models.HasIdCondition(has_id=[*ids]))
 
@@ -351,6 +350,17 @@ def _requests(points: Sequence[Point], most: int) -> Iterator[list[Point]]:
         chars += size
     if run:
         yield run
+
+
+def _writes(run: Sequence[Point]) -> list[models.UpdateOperation]:
+    """A point that loses its vector keeps the bytes through every rewrite, unless it is deleted first."""
+    not_newer = within("version", lte=run[0].version)
+    points = models.PointsList(points=[*map(_to_qdrant, run)], update_filter=models.Filter(must=[not_newer]))
+    writes: list[models.UpdateOperation] = [models.UpsertOperation(upsert=points)]
+    if withdrawn := [point.id for point in run if point.withdrawn]:
+        doomed = models.Filter(must=[models.HasIdCondition(has_id=[*withdrawn]), not_newer])
+        writes.insert(0, models.DeleteOperation(delete=models.FilterSelector(filter=doomed)))
+    return writes
 
 
 def _to_qdrant(point: Point) -> models.PointStruct:

@@ -48,7 +48,8 @@ def test_a_recall_on_a_server_takes_three_requests_and_loses_nothing(tmp_path, m
         ann.recall("Where do I live?", task="t")
         ann.outcome("t", False, feedback="Ask for the new address first.", teach="playbook")
         kw.flush()
-        kw.transport.node.index._limits = limits
+        index = kw.transport.node.index
+        index._limits = min(limits, index._limits)  # A real server may have its own.
         for query, options in [
             ("Where do I live?", {}),
             ("Which peanuts, cello, quartet, order or Ghent did I mention last March?", {}),

@@ -1,6 +1,7 @@
 """Deleted points leave a Qdrant server's files. KEEPWORTH_TEST_QDRANT must name the server's program."""
 
 import struct
+import time
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ from keepworth.streams.index.base import Point, Sparse
 from keepworth.streams.index.layout import point_id
 from tests.support import qdrant
 from tests.support.indexes import open_index
-from tests.support.kafka import eventually
+from tests.support.kafka import eventually, found_in
 
 pytestmark = pytest.mark.skipif(not qdrant.IS_PROGRAM, reason="KEEPWORTH_TEST_QDRANT names no program")
 # No part of these repeats, so compression leaves each whole where it first occurs.
@@ -33,25 +34,20 @@ def traces(word):
     return {word.encode(), word[::-1].encode(), word.upper().encode(), struct.pack("<2f", *AXES[word]), term}
 
 
-def in_files():
-    wanted = set().union(*map(traces, AXES))
-    try:
-        paths = [path for path in qdrant.own_server().storage.rglob("*") if path.is_file()]
-        return {
-            trace for content in map(type(paths[0]).read_bytes, paths) for trace in wanted if trace in content
-        }
-    except FileNotFoundError:
-        return in_files()
+def in_files(index):
+    time.sleep(1)
+    folder = qdrant.own_server().storage / "collections" / index._collection
+    return found_in(folder.rglob("*"), set().union(*map(traces, AXES)))
 
 
 def test_text_vectors_and_keywords_leave_the_files_at_each_rewrite():
     with closing(open_index(3)) as index:
         index.upsert([point(word) for word in AXES])
-        eventually(lambda: in_files() == set().union(*map(traces, AXES)), "a flush", 60)
+        eventually(lambda: in_files(index) == set().union(*map(traces, AXES)), "a flush", 60)
         index.delete([point(DELETED).id], 2)
-        index.upsert([Point(point(BLANKED).id, "a", 2, "")])
+        index.upsert([Point(point(BLANKED).id, "a", 2, "", withdrawn=True)])
         for left in (traces(KEPT) | traces(ERASED), traces(KEPT)):
             index.scrub([])
-            eventually(lambda: index.clean_up(0) or in_files() == left, "the rewrite", 240)  # noqa: B023
+            eventually(lambda: index.clean_up(0) or in_files(index) == left, "the rewrite", 90)  # noqa: B023
             index.erase("gone", 1)
         assert index.vectors([point(KEPT).id])[point(KEPT).id][1] == pytest.approx(point(KEPT).dense)

@@ -41,7 +41,9 @@ def qdrant():
         def answer(self):
             body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
             script.requests.append(SimpleNamespace(path=self.path, key=self.headers["api-key"], body=body))
-            status, result = script.replies.pop(0) if script.replies else (200, DONE)
+            status, result = (
+                script.replies.pop(0) if script.replies else (200, [DONE] if "/batch" in self.path else DONE)
+            )
             wrapped = {"result": result, "status": "ok", "time": 0}
             self.send_response(status)
             self.send_header("Retry-After", "1")
@@ -68,6 +70,10 @@ def index(qdrant):
         yield opened
 
 
+def upsert_of(request):
+    return request.body["operations"][-1]["upsert"]
+
+
 def test_a_node_that_loses_the_race_to_create_still_adds_the_missing_field_indexes(qdrant):
     qdrant.replies += [
         VERSION,
@@ -86,9 +92,11 @@ def test_a_node_that_loses_the_race_to_create_still_adds_the_missing_field_index
 def test_upserts_wait_carry_their_condition_and_stay_under_the_request_limit(qdrant, index):
     body = "x" * (qdrant_server.REQUEST_CHARS // 2)
     index.upsert([Point(point_id(bytes([n])), "a", version, body) for n, version in enumerate([7, 7, 7, 8])])
-    assert [len(request.body["points"]) for request in qdrant.requests] == [2, 1, 1]
+    assert [len(upsert_of(request)["points"]) for request in qdrant.requests] == [2, 1, 1]
     assert all("wait=true" in request.path for request in qdrant.requests)
-    assert qdrant.requests[-1].body["update_filter"] == {"must": [{"key": "version", "range": {"lte": 8}}]}
+    assert upsert_of(qdrant.requests[-1])["update_filter"] == {
+        "must": [{"key": "version", "range": {"lte": 8}}]
+    }
 
 
 def test_an_older_server_is_refused_before_anything_is_created(qdrant):
@@ -105,7 +113,8 @@ def test_a_write_that_is_only_queued_is_not_taken_for_done(qdrant, index):
         (index.delete, [name]),
         (index.erase, "bank", 1),
     ):
-        qdrant.replies.append((200, {"status": "wait_timeout", "operation_id": 1}))
+        queued = {"status": "wait_timeout", "operation_id": 1}
+        qdrant.replies.append((200, [queued] if write == index.upsert else queued))
         with pytest.raises(UnavailableError, match="in time"):
             write(*arguments)
 
@@ -131,8 +140,8 @@ def test_requests_shrink_to_the_limits_of_a_strict_mode_that_is_turned_on_later(
     qdrant.replies.append((200, {"points": []}))
     index.scroll("a", 2_000)
     index.upsert([Point(point_id(bytes([n])), "a", 1, "") for n in range(4)])
-    scroll, *upserts = (request.body for request in qdrant.requests)
-    assert (scroll["limit"], [len(body["points"]) for body in upserts]) == (2, [3, 1])
+    scroll, *upserts = qdrant.requests
+    assert (scroll.body["limit"], [len(upsert_of(each)["points"]) for each in upserts]) == (2, [3, 1])
 
 
 def test_a_rebuild_drops_the_collection(qdrant):

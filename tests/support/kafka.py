@@ -31,10 +31,23 @@ def eventually(condition, what, wait_s=240):
 
 
 def found_in(paths, words):
-    """Those of the words that are in any of the files, or None if one went while it was being read."""
+    """The words, text or bytes, that are in any of the files, or None if one went while it was being read."""
     with suppress(FileNotFoundError):
-        contents = [path.read_bytes() for path in paths if path.is_file()]
-        return {word for word in words if any(word.encode() in content for content in contents)}
+        contents = [piece for path in paths if path.is_file() for piece in _written_pieces(path)]
+        return {word for word in words if any(os.fsencode(word) in content for content in contents)}
+
+
+def _written_pieces(path):
+    """Most of a Qdrant server's files are holes."""
+    with path.open("rb", buffering=0) as file:
+        end = 0
+        while True:
+            try:
+                start = file.seek(end, os.SEEK_DATA)
+                end = file.seek(start, os.SEEK_HOLE)
+            except OSError:  # No data follows.
+                return
+            yield os.pread(file.fileno(), end - start, start)
 
 
 def live_values(journal, topic):
