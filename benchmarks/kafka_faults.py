@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, islice
 from pathlib import Path
 
 from confluent_kafka import KafkaException, Producer
@@ -285,25 +285,24 @@ class Run:
             yield "deleted text is in the Qdrant server's files"
 
 
-def kinds_of(brokers):
-    """The faults that can strike this many brokers, and the index at hand."""
-    index = INDEX_FAULTS if qdrant.IS_PROGRAM else INDEX_FAULTS[:2]
-    return WORKER_FAULTS + (BROKER_FAULTS if brokers >= 3 else BROKER_FAULTS[:1]) + index + TRAFFIC_FAULTS
+def rounds_of(faults, brokers, seed):
+    """Each list of kinds is gone through again and again, in a new order. A lone broker is killed seldom."""
+    draw, rounds = random.Random(seed), []
 
+    def shuffled(kinds):
+        while True:
+            yield from draw.sample(kinds, len(kinds))
 
-def rounds_of(faults, seed):
-    lanes = [
-        [fault for fault in faults if fault in kinds]
-        for kinds in (WORKER_FAULTS, BROKER_FAULTS, INDEX_FAULTS, TRAFFIC_FAULTS)
-    ]
-    draw, longest = random.Random(seed), max(map(len, lanes))
-    lanes = [draw.sample(lane + [None] * (longest - len(lane)), longest) for lane in lanes]
-    return [list(filter(None, together)) for together in zip(*lanes, strict=True)]
+    of_brokers = BROKER_FAULTS if brokers >= 3 else ("restart_broker", None, None, None)
+    of_index = INDEX_FAULTS if qdrant.IS_PROGRAM else INDEX_FAULTS[:2]
+    lanes = [shuffled(kinds) for kinds in (WORKER_FAULTS, of_brokers, of_index, TRAFFIC_FAULTS)]
+    while (left := faults - sum(map(len, rounds))) > 0:
+        rounds.append([fault for fault in map(next, lanes) if fault][:left])
+    return rounds
 
 
 def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers=1):
-    plan = list(islice(cycle(kinds_of(brokers)), faults))
-    rounds = rounds_of(plan, seed)
+    rounds = rounds_of(faults, brokers, seed)
     stream = list(traffic(events, seed))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         stack.callback(lambda: say("".join(log.read_text() for log in sorted(Path(folder).glob("*.log")))))
@@ -316,7 +315,7 @@ def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers
             say(f"{number + 1}. {', '.join(together)}; {len(world.sent):,} events sent")
         status = world.flush()
         restores = sum(worker.ready().checkpoints("restored") for worker in world.workers)
-        return Report(Counter(plan), status.counts.get("duplicates", 0), restores, world.verify())
+        return Report(Counter(chain(*rounds)), status.counts.get("duplicates", 0), restores, world.verify())
 
 
 def main():
@@ -328,11 +327,7 @@ def main():
     parser.add_argument("--events", type=int, default=200_000)
     parser.add_argument("--workers", type=int, default=3)
     options = parser.parse_args()
-    size = (
-        (4_000, 2, len(kinds_of(options.brokers)))
-        if options.quick
-        else (options.events, options.workers, options.faults)
-    )
+    size = (4_000, 2, 13) if options.quick else (options.events, options.workers, options.faults)
     say = partial(print, file=sys.stderr, flush=True)
     report = run(*size, options.seed, options.session_s, say, options.brokers)
     print_table(

@@ -11,7 +11,18 @@ from keepworth.processors.text.inserted import as_said
 from keepworth.processors.text.passages import is_long, passages
 from keepworth.schemas.bank_keys import KEY_BYTES
 from keepworth.schemas.stored.rows import BankRow, Memory, TurnRow
-from keepworth.schemas.stored.tables import BANKS, DAYS, EVIDENCE, TABLES, TOTALS, TURNS, R, Table, bank_of
+from keepworth.schemas.stored.tables import (
+    BANKS,
+    DAYS,
+    EVIDENCE,
+    MEMORIES,
+    TABLES,
+    TOTALS,
+    TURNS,
+    R,
+    Table,
+    bank_of,
+)
 from keepworth.streams.index import filter_terms, layout
 from keepworth.streams.index.base import Index, Point, Sparse, text_hash
 from keepworth.streams.index.core_tag import core_tags
@@ -22,6 +33,7 @@ from keepworth.streams.tables.partition import Head
 MAX_PASSAGES = 256
 MAX_PASSAGES_PER_CALL = 12  # So that a very long turn does not keep other tenants waiting.
 _TABLE_AND_BANK = 1 + KEY_BYTES
+_MAX_LINKS = 4
 _encode = msgspec.json.Encoder().encode
 
 
@@ -74,9 +86,8 @@ def current_points(
         group = layout.group_of(table, row, owner, bank)
         point = Point(name, group, version, _encode(row).decode(), owner.hex(), bank.epoch)
         points.append(point)
-        point.withdrawn = isinstance(row, TurnRow | Memory) and row.withdrawn
-        if isinstance(row, TurnRow):
-            point.links = [layout.point_id(TURNS.key(owner, n)) for n in (row.previous, row.next) if n]
+        if isinstance(row, TurnRow | Memory):
+            point.withdrawn, point.links = row.withdrawn, _links(row, owner)
         if table is EVIDENCE:
             groups[key[:_TABLE_AND_BANK]] = group, point.bank, point.epoch
         if _searchable(row):
@@ -94,6 +105,16 @@ def current_points(
     left_out = _embed(searchable, index, embedder) if searchable else set()
     gone += _stale_passages(blanked, index)
     return [point for point in points if point.id not in left_out], gone, not left_out
+
+
+def _links(row: TurnRow | Memory, bank: bytes) -> list[str]:
+    """A recall that reads any of these is likely to want this row next."""
+    if isinstance(row, TurnRow):
+        keys = [TURNS.key(bank, name) for name in (row.previous, row.next) if name]
+    else:
+        keys = [TURNS.key(bank, name) for name in row.sources[-_MAX_LINKS:]]
+        keys += [MEMORIES.key(bank, name) for name in row.replaces[:_MAX_LINKS]]
+    return list(map(layout.point_id, keys))
 
 
 def _stale_passages(turns: list[str], index: Index) -> list[str]:

@@ -48,6 +48,7 @@ _UNLIMITED = 1 << 30
 _TOMBSTONES, _TOMBSTONE_S = "tombstones", 7 * 86_400
 _SCRUB, _REWRITTEN, _PADDING = map(point_id, (b"scrub", b"rewritten", b"padding"))
 _SLOW_REWRITE_S = 3_600
+_LINKED_PER_POINT = 8
 
 
 class _Limits(NamedTuple):
@@ -224,7 +225,7 @@ class ServerIndex:
         sets = [[search] for search in searches]
         if len(sets) >= per_batch:
             sets = queries.sharing_a_vector(searches, page)
-        sets, most = sets[: max(1, per_batch - 1)], min(page, len(ids) + 2 * len(linked) + 1)
+        sets, most = sets[: max(1, per_batch - 1)], min(page, len(ids) + _LINKED_PER_POINT * len(linked) + 1)
         asked = [*(queries.query_of(each, page) for each in sets), queries.by_id(ids, linked, most)]
         answers = [
             each.points for each in self._client.query_batch_points(self._collection, asked[:per_batch])

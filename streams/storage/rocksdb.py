@@ -183,7 +183,18 @@ class Rocks:
             _threads.users.discard(self.path)
             self._durable.close()
         with self._reported():
+            while not self._closed():
+                time.sleep(0.01)
+
+    def _closed(self) -> bool:
+        """rocksdict refuses while another thread is in a call, such as a compaction, and keeps its lock."""
+        try:
             self._db.close()
+        except RuntimeError as error:
+            if "borrowed" not in str(error):
+                raise
+            return False
+        return True
 
     def _read_rows(self, start: bytes, limit: int | None) -> bytes | None:
         """Returns the key at which to go on. The cache is spared, and would hide the files' state."""
