@@ -3,7 +3,6 @@
 The mark is derived, like a vector. So it reaches every memory, whichever policy or person wrote it.
 """
 
-from keepworth.processors.policy.extractive.sentences import masked
 from keepworth.schemas.stored.rows import TAUGHT_RELEASE, Memory
 from keepworth.streams.models.writer import load_classifier
 
@@ -17,7 +16,7 @@ def core_tags(memory: Memory) -> list[str]:
     is_lesson = memory.release == TAUGHT_RELEASE or memory.section == "lessons" or memory.keys
     if memory.status != "active" or is_lesson or len(memory.text) > _MAX_CHARS:
         return []
-    reading = load_classifier().glance(masked(memory.text))
+    reading = load_classifier().glance(memory.text)
     if not (memory.sources or memory.section == "preferences" or reading.section in ("health", "people")):
         return []
     return (

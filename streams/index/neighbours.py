@@ -46,8 +46,10 @@ class Vectors:
         return [self._known[row.id] for row in rows]
 
     def similarities(self, memory: Memory, others: Sequence[Memory]) -> list[float]:
-        own, *theirs = self.of([memory, *others])
-        return [float(vector @ own) for vector in theirs]
+        """`memory` is taken to be new, so the index is not asked for it."""
+        self._known[memory.id] = own = self._embedder.embed([memory.text])[0]
+        cosines: list[float] = (np.array(self.of(others)) @ own).tolist() if others else []
+        return cosines
 
     def _load(self, rows: Sequence[Memory | TurnRow]) -> None:
         points = {self._reader.point_id(self._table, row.id): row for row in rows}

@@ -12,7 +12,7 @@ from keepworth.trainer.writer.word_pieces import load_pieces
 def main() -> None:
     examples, pairs, encode = list(read_examples()), read_pairs(), encoder().embed
     weights = fit_classifier(examples, *load_pieces(), encode)
-    weights |= fit_pairs(pairs, weights, encode)
+    weights |= fit_pairs(pairs, examples, weights, encode)
     np.savez_compressed(WEIGHTS, allow_pickle=False, **weights)
     size = WEIGHTS.stat().st_size / 1e6
     print(f"Wrote {WEIGHTS} ({size:.1f} MB), from {len(examples):,} examples and {len(pairs):,} pairs.")

@@ -2,11 +2,9 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-from keepworth.processors.policy.extractive.sentences import masked
 
 DATA = Path(__file__).with_name("data")
 UNKNOWN_LANGUAGE = "?"
@@ -21,6 +19,8 @@ _KINDS = {
     "P": "passing request handover role_play",
     "D": "forget_topic forget_that do_not_keep",
 }
+_SPLICED_KINDS = ("lasting", "soon", "passing", "forget_topic", "forget_that", "do_not_keep")
+_SPLICED_CHARS = 70
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _LASTING = re.compile(r"([iphowlef])(!?)(~?)(?::(\w+))?")
 
@@ -41,6 +41,7 @@ class Pair(NamedTuple):
     replaces: bool
     earlier: str
     later: str
+    from_template: bool = False
 
 
 def read_examples() -> Iterator[Example]:
@@ -53,14 +54,33 @@ def read_examples() -> Iterator[Example]:
                 language = text
                 continue
             code, _, copies = code.partition("*")
-            for each in _variants(text, int(copies)) if copies else [text.replace("\\n", "\n")]:
-                yield Example(" ".join(masked(each).split()), language, _labels(code), 0.5 if copies else 1.0)
+            for each in _variants(text, int(copies)) if copies else [text]:
+                yield Example(each.replace("\\n", "\n"), language, _labels(code), 0.5 if copies else 1.0)
+
+
+def spliced(examples: Sequence[Example]) -> Iterator[Example]:
+    """Examples with talk before or after them, which does not change what they are."""
+    draw = random.Random(0)
+    talk: dict[str, list[str]] = {}
+    for each in examples:
+        if each.labels.get("kind") in (["request"], ["passing"]) and len(each.text) <= _SPLICED_CHARS:
+            talk.setdefault(each.language, []).append(each.text)
+    for each in examples:
+        kind = each.labels.get("kind", [""])[0]
+        if kind in _SPLICED_KINDS and each.language in talk and draw.random() < each.weight:
+            first, second = draw.sample([each.text, draw.choice(talk[each.language])], 2)
+            stop = "" if first[-1] in "?!？！。" else draw.choice((".", ".", ",", ",", ""))
+            yield each._replace(text=f"{first.rstrip('.')}{stop} {second}", weight=0.5)
 
 
 def _from_pairs() -> Iterator[Example]:
-    """Their statements are worth keeping too."""
-    for text in sorted({text for _, *texts in read_pairs() for text in texts}):
-        yield Example(masked(text), UNKNOWN_LANGUAGE, {"kind": ["lasting", "soon", "correction"]})
+    """Their statements are worth keeping too, and a pair that was written out mostly tells of its change."""
+    pairs = read_pairs()
+    news = {pair.later for pair in pairs if pair.replaces and not pair.from_template}
+    settled = {pair.earlier for pair in pairs}
+    for text in sorted({text for pair in pairs for text in (pair.earlier, pair.later)}):
+        told = {"change": ["yes" if text in news else "no"]} if text in news or text in settled else {}
+        yield Example(text, UNKNOWN_LANGUAGE, {"kind": ["lasting", "soon", "correction"]} | told)
 
 
 def read_pairs() -> list[Pair]:
@@ -70,7 +90,7 @@ def read_pairs() -> list[Pair]:
         verdict, _, copies = code.partition("*")
         for each in _variants(text, int(copies)) if copies else [text]:
             earlier, later = each.split(" | ")[:2]
-            pairs.append(Pair(verdict == "changed", earlier, later))
+            pairs.append(Pair(verdict == "changed", earlier, later, bool(copies)))
     return pairs
 
 

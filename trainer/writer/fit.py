@@ -1,4 +1,4 @@
-"""Fits the classifier's heads by logistic regression, and packs the weights into a few megabytes."""
+"""Fits the classifier's two models, and packs the weights into a few megabytes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,65 +6,83 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.optimize import minimize
 
 from keepworth.processors.policy.extractive import features
-from keepworth.processors.policy.extractive.classifier import HEADS, Vector
-from keepworth.trainer.writer.examples import UNKNOWN_LANGUAGE, Example
+from keepworth.processors.policy.extractive.classifier import COLUMNS, HEADS
+from keepworth.processors.policy.extractive.network import WINDOW, Vector
+from keepworth.trainer.writer.examples import UNKNOWN_LANGUAGE, Example, spliced
+from keepworth.trainer.writer.network import cross_entropy, fit_network
 
 Weights = dict[str, NDArray[Any]]
 
-# The larger a kind of feature is scaled, the less its weights are held back.
-HASHED_SCALE, PIECES_SCALE, ENCODED_SCALE = 0.8, 2.5, 0.8
-PENALTY = 0.07
-_PIECE_RANK = 20
-_STEPS = 120
+_PENALTY, _STEPS = 0.07, 80
+_HASHED_LEVELS, _PIECE_LEVELS = 31, 11
 
 
 def fit_classifier(
     examples: Sequence[Example], names: list[str], embeddings: Vector, encode: Callable[[list[str]], Vector]
 ) -> Weights:
-    """English examples are learned twice, with the encoder and without, so that either reading is sound."""
-    plain = [features.normalised(example.text) for example in examples]
-    vocabulary = {name: row for row, name in enumerate(names)}
-    hashed = pooling([features.buckets(text) for text in plain], features.BUCKETS, 0.5)
-    pieces = pooling([features.pieces(text, vocabulary) for text in plain], len(names), 1.0) @ embeddings
-    languages, by_language, language_bias = _fit_languages(examples, hashed)
-    english = np.flatnonzero((hashed @ by_language + language_bias).argmax(axis=1) == languages.index("en"))
-    encoded = encode([examples[row].text for row in english.tolist()])
+    """The classifier's logits are the mean of the two models', so each model's weights are halved."""
+    languages, by_language, language_bias = _fit_languages(examples)
+    spoken = (_hashed(examples) @ by_language + language_bias).argmax(axis=1)
+    examples = [each._replace(language=languages[at]) for each, at in zip(examples, spoken, strict=True)]
+    english = [row for row, example in enumerate(examples) if example.language == "en"]
+    examples = [*examples, *spliced(examples)]
+    by_hash, by_encoding, bias = (each / 2 for each in _fit_linear(examples, english, encode))
+    vocabulary = features.Vocabulary(names)
+    texts = [vocabulary.pieces(features.normalised(example.text)) for example in examples]
+    network = fit_network(texts, *_targets(examples), embeddings)
 
-    rows = np.concatenate([np.arange(len(examples)), english])
-    encoded = np.vstack([np.zeros((len(examples), encoded.shape[1]), np.float32), encoded])
-    dense = np.hstack([PIECES_SCALE * pieces[rows], ENCODED_SCALE * encoded])
-    importance = np.where(np.isin(rows, english), 0.5, 1.0).astype(np.float32)
-    importance *= np.array([example.weight for example in examples], np.float32)[rows]
-    fitted = []
-    for head, classes in HEADS.items():
-        right = np.array([[name in each.labels.get(head, ()) for name in classes] for each in examples])[rows]
-        taught = np.flatnonzero(right.any(axis=1))
-        inputs = HASHED_SCALE * hashed[rows[taught]], dense[taught]
-        fitted.append(logistic_regression(*inputs, right[taught], importance[taught], PENALTY))
-    by_hash, by_dense, bias = (np.concatenate(parts, axis=-1) for parts in zip(*fitted, strict=True))
-    by_piece, by_encoding = np.split(by_dense, [embeddings.shape[1]])
-
-    hashed_table, hashed_scale = _quantised(np.hstack([HASHED_SCALE * by_hash, by_language]), 31)
+    hashed_table, hashed_scale = _quantised(np.hstack([by_hash, by_language]), _HASHED_LEVELS)
+    piece_table, piece_scale = _quantised(embeddings @ network.narrowing, _PIECE_LEVELS)
     return {
         "vocabulary": np.frombuffer("\n".join(names).encode(), np.uint8),
         "languages": np.array(languages),
-        "language_bias": language_bias,
-        "bias": bias,
+        "bias": np.concatenate([bias + network.bias / 2, language_bias]),
         "hashed": hashed_table,
         "hashed_scale": hashed_scale,
-        "encoded": ENCODED_SCALE * by_encoding,
-        **_piece_table(embeddings @ (PIECES_SCALE * by_piece)),
+        "encoded": by_encoding,
+        "pieces": piece_table,
+        "patterns": np.tile(piece_scale, WINDOW)[:, None] * network.patterns,
+        "pattern_bias": network.pattern_bias,
+        "output": network.output / 2,
     }
+
+
+def _targets(examples: Sequence[Example]) -> tuple[NDArray[np.bool_], Vector]:
+    """Each example's right classes, and how much it counts."""
+    classes = [(head, name) for head, names in HEADS.items() for name in names]
+    right = [[name in example.labels.get(head, ()) for head, name in classes] for example in examples]
+    return np.array(right), np.array([example.weight for example in examples], np.float32)
+
+
+def _hashed(examples: Sequence[Example]) -> Any:
+    return pooling([features.buckets(features.normalised(example.text)) for example in examples])
+
+
+def _fit_linear(
+    examples: Sequence[Example], english: list[int], encode: Callable[[list[str]], Vector]
+) -> list[Vector]:
+    """The `english` rows are learned twice, with the encoder and without, so that either reading is sound."""
+    hashed = _hashed(examples)
+    encoded = encode([examples[row].text for row in english])
+    encoded = np.vstack([np.zeros((len(examples), encoded.shape[1]), np.float32), encoded])
+    rows = np.concatenate([np.arange(len(examples)), english])
+    right, importance = (each[rows] for each in _targets(examples))
+    importance[np.isin(rows, english)] /= 2
+    fitted = []
+    for columns in COLUMNS.values():
+        taught = np.flatnonzero(right[:, columns].any(axis=1))
+        inputs = hashed[rows[taught]], encoded[taught]
+        fitted.append(logistic_regression(*inputs, right[taught, columns], importance[taught], _PENALTY))
+    return [np.concatenate(parts, axis=-1) for parts in zip(*fitted, strict=True)]
 
 
 def logistic_regression(
     hashed: Any, dense: Vector, right: NDArray[np.bool_], importance: Vector, penalty: float
 ) -> tuple[Vector, Vector, Vector]:
     """The weights of the sparse and dense features, and the bias. Several classes may be right."""
-    from scipy.optimize import minimize
-
     used = np.unique(hashed.indices)
     hashed, classes = hashed[:, used], right.shape[1]
 
@@ -74,14 +92,9 @@ def logistic_regression(
 
     def loss(flat: NDArray[Any]) -> tuple[float, NDArray[Any]]:
         by_hash, by_dense, bias = unpack(flat)
-        logits = hashed @ by_hash + dense @ by_dense + bias
-        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        correct = (chances * right).sum(axis=1, keepdims=True) + 1e-12
-        error = importance[:, None] * (chances - chances * right / correct)
+        value, error = cross_entropy(hashed @ by_hash + dense @ by_dense + bias, right, importance)
         slope = np.vstack([hashed.T @ error, dense.T @ error, error.sum(axis=0)]).ravel()
-        value = -float(importance @ np.log(correct[:, 0])) + penalty / 2 * float(flat @ flat)
-        return value, slope + penalty * flat
+        return value + penalty / 2 * float(flat @ flat), slope + penalty * flat
 
     start = np.zeros((len(used) + dense.shape[1] + 1) * classes)
     best = minimize(
@@ -93,34 +106,23 @@ def logistic_regression(
     return by_hash, by_dense, bias
 
 
-def pooling(indices: Sequence[Any], columns: int, power: float) -> Any:
-    """A matrix that sums each text's rows of a table, and divides by a power of their number."""
-    values = np.concatenate([np.full(len(each), (len(each) or 1) ** -power, np.float32) for each in indices])
-    starts = np.cumsum([0, *map(len, indices)])
-    return sparse.csr_array(
-        (values, np.concatenate(indices).astype(np.int32), starts), (len(indices), columns)
-    )
+def pooling(buckets: Sequence[NDArray[np.uint16]]) -> Any:
+    """A matrix that sums each text's buckets, and divides by the root of their number."""
+    values = np.concatenate([np.full(len(each), len(each) ** -0.5, np.float32) for each in buckets])
+    starts = np.cumsum([0, *map(len, buckets)])
+    return sparse.csr_array((values, np.concatenate(buckets), starts), (len(buckets), features.BUCKETS))
 
 
-def _fit_languages(examples: Sequence[Example], hashed: Any) -> tuple[list[str], Vector, Vector]:
+def _fit_languages(examples: Sequence[Example]) -> tuple[list[str], Vector, Vector]:
     """Each language's examples count the same in all, however few they are."""
-    known = [row for row, example in enumerate(examples) if example.language != UNKNOWN_LANGUAGE]
-    languages = sorted({examples[row].language for row in known})
-    right = np.array([[examples[row].language == name for name in languages] for row in known])
+    known = [example for example in examples if example.language != UNKNOWN_LANGUAGE]
+    languages = sorted({example.language for example in known})
+    right = np.array([[example.language == name for name in languages] for example in known])
     importance = (right @ np.sqrt(100 / right.sum(axis=0))).astype(np.float32)
     by_hash, _, bias = logistic_regression(
-        hashed[known], np.zeros((len(known), 0), np.float32), right, importance, 0.02
+        _hashed(known), np.zeros((len(known), 0), np.float32), right, importance, 0.02
     )
     return languages, by_hash, bias
-
-
-def _piece_table(logits: Vector) -> Weights:
-    """Each piece's logits, as a few bytes and a matrix that mixes them. The kinds are kept most exactly."""
-    emphasis = np.where(np.arange(logits.shape[1]) < len(HEADS["kind"]), 3.0, 1.0).astype(np.float32)
-    logits = logits * emphasis
-    directions = np.linalg.eigh(logits.T @ logits)[1][:, -_PIECE_RANK:]
-    table, scale = _quantised(logits @ directions, 31)
-    return {"pieces": table, "mixing": scale[:, None] * directions.T / emphasis}
 
 
 def _quantised(table: Vector, levels: int) -> tuple[NDArray[np.int8], Vector]:

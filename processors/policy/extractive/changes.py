@@ -5,30 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keepworth.processors.policy.extractive import features
-from keepworth.processors.policy.extractive.classifier import HEADS, Classifier, Reading, Vector
-from keepworth.processors.policy.extractive.sentences import masked
+from keepworth.processors.policy.extractive.classifier import HEADS, Classifier, Reading
+from keepworth.processors.policy.extractive.network import Vector
 from keepworth.processors.policy.extractive.wording import Wording, wording
 from keepworth.processors.text.words import overlap
 
 _PEOPLE, _EVENTS = (HEADS["section"].index(name) for name in ("people", "events"))
 # A person has one of these at a time. A second tool, supplier or pet may well stand beside the first.
-_SINGLE = np.isin(
-    HEADS["attribute"], ("name", "home", "age", "partner", "job", "car", "plan", "diet", "contact")
-)
+SINGLE_VALUED = ("name", "home", "age", "partner", "job", "car", "plan", "diet", "contact")
+_SINGLE = np.isin(HEADS["attribute"], SINGLE_VALUED)
 _TERSE_STEMS, _USUAL_STEMS = 5, 8
-_SIGN_OF_CHANGE = 0.15
-_ANNOUNCED_CREDIT = 0.7  # Once a speaker announces a change, a stale fact costs more than a wrong mark.
+SIGN_OF_CHANGE = 0.15
+_ANNOUNCED_CREDIT, _SHARED_WORD_CREDIT = 1.3, 1.0
 
 
 class Claim(NamedTuple):
-    text: str
     wording: Wording
     reading: Reading
 
 
-def claim(text: str, classifier: Classifier) -> Claim:
-    return Claim(masked(text), wording(text), classifier.read(masked(text)))
+def claims(earlier: str, later: str, classifier: Classifier) -> tuple[Claim, Claim]:
+    """Only the later goes through the encoder: it is new, so the index needs its vector anyway."""
+    return Claim(wording(earlier), classifier.glance(earlier)), Claim(wording(later), classifier.read(later))
 
 
 def chance_of_replacing(old: Claim, new: Claim, cosine: float, classifier: Classifier) -> float:
@@ -37,25 +35,42 @@ def chance_of_replacing(old: Claim, new: Claim, cosine: float, classifier: Class
         return 0.0
     if new.wording.is_past and old.wording.frame == new.wording.frame:  # A second walk undoes no first one.
         return 0.0
-    if not _could_replace(old, new):
+    if not _could_replace(old, new) or _is_other_subject(old, new):
         return 0.0
-    weights, buckets = classifier.weights, features.buckets(features.normalised(new.text))
-    by_words = weights["pair_hashed"][buckets].sum(dtype=np.float32) / sqrt(len(buckets))
+    weights, buckets = classifier.weights, new.reading.buckets
+    by_words = weights["pair_hashed"].take(buckets).sum(dtype=np.float32) / sqrt(len(buckets))
     logit = float(pair_features(old, new, cosine) @ weights["pair"] + by_words)
-    return 1 / (1 + exp(-logit - _ANNOUNCED_CREDIT * new.reading.change))
+    return 1 / (1 + exp(-logit - _credit(old.wording, new.wording) * new.reading.change**2))
+
+
+def _credit(old: Wording, new: Wording) -> float:
+    """Once a speaker briefly announces a change, a stale fact costs more than a wrong mark."""
+    brevity = min(1.0, _USUAL_STEMS / (len(new.stems) or 1))
+    return brevity * (_ANNOUNCED_CREDIT + _SHARED_WORD_CREDIT * bool(old.stems & new.stems))
 
 
 def _could_replace(old: Claim, new: Claim) -> bool:
     """Being on one subject is not enough: it takes a sign of change, or another value for the same thing."""
     before, after = old.wording, new.wording
-    if new.reading.change >= _SIGN_OF_CHANGE or before.frame == after.frame:
+    if new.reading.change >= SIGN_OF_CHANGE or before.frame == after.frame:
         return True
     if max(len(before.stems), len(after.stems)) <= _TERSE_STEMS:  # The model was trained mostly on such.
         return True
+    if before.stems & after.stems and before.values - after.values and after.values - before.values:
+        return len(after.stems) <= 2 * _USUAL_STEMS
     same_start = before.gist.split()[:2] == after.gist.split()[:2]
     opposite = before.negated != after.negated and overlap(before.stems, after.stems) >= 0.3
     single = np.sqrt(old.reading.attributes * new.reading.attributes)[_SINGLE].sum() >= 0.4
     return len(after.stems) <= _USUAL_STEMS and bool(same_start or opposite or single)
+
+
+def _is_other_subject(old: Claim, new: Claim) -> bool:
+    """A relative's news is not the speaker's. Only news of health may take a safety need out of the core."""
+    before, after = old.reading.section, new.reading.section
+    if after == "people" != before and new.wording.subject[:4] not in old.wording.gist:
+        return True
+    is_need = before == "health" and old.reading.core >= 0.5
+    return is_need and after != "health" and not old.wording.stems & new.wording.stems
 
 
 def pair_features(old: Claim, new: Claim, cosine: float) -> Vector:

@@ -1,8 +1,8 @@
 """The trained classifier: what kind of thing a sentence is, in any of its languages.
 
-It is linear, over three kinds of feature. Hashed runs of letters carry wording. Word pieces carry meaning
-across languages, since their weights come from a multilingual model's embeddings. For English, a sentence
-encoder adds a closer reading. `python -m keepworth.trainer.writer` fits the weights.
+It averages two models. A linear one reads hashed runs of letters and, in English, a sentence encoder's
+vector. A small network reads word pieces, whose vectors come from a multilingual model and so carry meaning
+across languages. `python -m keepworth.trainer.writer` fits the weights.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,8 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from keepworth.processors.policy.extractive import features
-
-Vector = NDArray[np.float32]
+from keepworth.processors.policy.extractive.network import Vector, pooled, windows
 
 # Each head's classes, in the order of the weights' columns.
 HEADS: dict[str, tuple[str, ...]] = {
@@ -36,8 +35,8 @@ HEADS: dict[str, tuple[str, ...]] = {
 _CACHED_READINGS = 4_096
 _ENDS = np.cumsum([len(classes) for classes in HEADS.values()]).tolist()
 COLUMNS = {head: slice(end - len(HEADS[head]), end) for head, end in zip(HEADS, _ENDS, strict=True)}
-_STARTS = [columns.start for columns in COLUMNS.values()]
-_SIZES = [len(classes) for classes in HEADS.values()]
+_STARTS = np.array([columns.start for columns in COLUMNS.values()])
+_SIZES = np.array([len(classes) for classes in HEADS.values()])
 
 
 class Reading(Struct, frozen=True):
@@ -55,9 +54,10 @@ class Reading(Struct, frozen=True):
     asks: float
     language: str
     logits: Vector
+    buckets: NDArray[np.uint16]
 
     def chance(self, *kinds: str) -> float:
-        return sum(self.kinds[kind] for kind in kinds)
+        return sum(map(self.kinds.__getitem__, kinds))
 
     @property
     def section(self) -> str:
@@ -69,46 +69,42 @@ class Classifier:
 
     def __init__(self, weights: Mapping[str, NDArray[Any]], encode: Callable[[str], Vector]) -> None:
         self.weights, self.encode = weights, encode
-        names = weights["vocabulary"].tobytes().decode().split("\n")
-        self._vocabulary = dict(zip(names, range(len(names)), strict=True))
+        self._vocabulary = features.Vocabulary(weights["vocabulary"].tobytes().decode().split("\n"))
         self._languages: list[str] = weights["languages"].tolist()
         # A sentence is read several times in its round, and a memory in every round that compares it.
         self.glance, self.read = (lru_cache(_CACHED_READINGS)(each) for each in (self._glance, self._read))
 
     def _glance(self, text: str) -> Reading:
-        return _reading(*self._logits(text))
+        weights, plain = self.weights, features.normalised(text)
+        buckets, pieces = features.buckets(plain), self._vocabulary.pieces(plain)
+        summed = np.ones(len(buckets), np.float32) @ weights["hashed"].take(buckets, axis=0).astype(
+            np.float32
+        )
+        linear = summed * weights["hashed_scale"] / sqrt(len(buckets)) + weights["bias"]
+        hidden = (
+            windows(weights["pieces"].take(pieces, axis=0)) @ weights["patterns"] + weights["pattern_bias"]
+        )
+        logits = linear[: _ENDS[-1]] + pooled(np.maximum(hidden, 0), len(pieces)) @ weights["output"]
+        return _reading(logits, self._languages[int(linear[_ENDS[-1] :].argmax())], buckets)
 
     def _read(self, text: str) -> Reading:
         if (reading := self.glance(text)).language != "en":
             return reading
-        return _reading(reading.logits + self.encode(text) @ self.weights["encoded"], "en")
-
-    def _logits(self, text: str) -> tuple[Vector, str]:
-        weights, plain = self.weights, features.normalised(text)
-        buckets, pieces = features.buckets(plain), features.pieces(plain, self._vocabulary)
-        hashed = _summed(weights["hashed"][buckets]) * weights["hashed_scale"] / sqrt(len(buckets))
-        meaning = _summed(weights["pieces"][pieces]) / (len(pieces) or 1)
-        logits = weights["bias"] + hashed[: _ENDS[-1]] + meaning @ weights["mixing"]
-        language = self._languages[int((weights["language_bias"] + hashed[_ENDS[-1] :]).argmax())]
-        return logits, language
+        return _reading(reading.logits + self.encode(text) @ self.weights["encoded"], "en", reading.buckets)
 
 
-def _summed(rows: NDArray[np.int8]) -> Vector:
-    return np.asarray(rows.sum(axis=0, dtype=np.float32))
-
-
-def _reading(logits: Vector, language: str) -> Reading:
+def _reading(logits: Vector, language: str, buckets: NDArray[np.uint16]) -> Reading:
     odds = np.exp(logits - logits.max())
-    chances = odds / np.repeat(np.add.reduceat(odds, _STARTS), _SIZES)
-    core, change, asks = (float(chances[COLUMNS[head]][1]) for head in ("core", "change", "asks"))
-    kinds = dict(zip(HEADS["kind"], chances[COLUMNS["kind"]].tolist(), strict=True))
+    chances = odds / np.add.reduceat(odds, _STARTS).repeat(_SIZES)
+    listed = chances.tolist()
     return Reading(
-        kinds,
+        dict(zip(HEADS["kind"], listed, strict=False)),
         chances[COLUMNS["section"]],
         chances[COLUMNS["attribute"]],
-        core,
-        change,
-        asks,
+        listed[COLUMNS["core"]][1],
+        listed[COLUMNS["change"]][1],
+        listed[COLUMNS["asks"]][1],
         language,
         logits,
+        buckets,
     )

@@ -9,7 +9,7 @@ from heapq import nlargest
 
 from msgspec.structs import replace
 
-from keepworth.processors.policy.extractive.changes import chance_of_replacing, claim
+from keepworth.processors.policy.extractive.changes import SIGN_OF_CHANGE, chance_of_replacing, claims
 from keepworth.processors.policy.extractive.classifier import Classifier
 from keepworth.processors.policy.extractive.dates import dated, expiry
 from keepworth.processors.policy.extractive.statements import Statement
@@ -20,7 +20,8 @@ from keepworth.schemas.stored.rows import CURRENT, Memory, TurnRow
 
 # The cosines between a memory and others, by the classifier's encoder.
 Similarities = Callable[[Memory, Sequence[Memory]], list[float]]
-_IN_REACH, _LATEST_COMPARED, _NEAREST_JUDGED, _MAX_MARKED = 1_000, 100, 6, 3
+_IN_REACH, _LATEST_COMPARED, _MAX_MARKED = 1_000, 100, 3
+_JUDGED, _JUDGED_FOR_NEWS = 2, 6
 # The likeliest rival is marked from the first chance, and further ones from the second.
 MARKED_FROM, _ALSO_MARKED_FROM = 0.35, 0.9
 
@@ -100,7 +101,8 @@ class _Ledger:
         """The active memories that this one outdates or, if it was backfilled, that outdate it."""
         chances = []
         for other, cosine in self._nearest(memory):
-            old, new = (claim(each.text, self._classifier) for each in _in_order(memory, other))
+            older, newer = _in_order(memory, other)
+            old, new = claims(older.text, newer.text, self._classifier)
             chances.append((round(chance_of_replacing(old, new, cosine, self._classifier), 4), other))
         best = nlargest(_MAX_MARKED, chances, key=lambda pair: pair[0])
         return [
@@ -127,8 +129,9 @@ class _Ledger:
             if wording(other.text).stems & stems or other.section == memory.section == "identity"
         ]
         others = others[:_LATEST_COMPARED] + related[:_LATEST_COMPARED]
-        pairs = zip(others, self._alike(memory, others) if others else (), strict=True)
-        return nlargest(_NEAREST_JUDGED, pairs, key=lambda pair: round(pair[1], 4))
+        pairs = zip(others, self._alike(memory, others), strict=True)
+        is_news = self._classifier.read(memory.text).change >= SIGN_OF_CHANGE
+        return nlargest(_JUDGED_FOR_NEWS if is_news else _JUDGED, pairs, key=lambda pair: round(pair[1], 4))
 
 
 def _in_order(memory: Memory, other: Memory) -> tuple[Memory, Memory]:

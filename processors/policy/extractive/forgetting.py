@@ -13,15 +13,16 @@ from keepworth.processors.policy.extractive.wording import wording
 from keepworth.schemas.stored.rows import TurnRow
 
 _KINDS = ("forget_topic", "forget_that", "do_not_keep", "retraction")
-OBEYED_FROM, _NAMED_OBEYED_FROM = 0.5, 0.35
-_HOPELESS = 0.01
+_FOREIGN_OBEYED_FROM, _NAMED_OBEYED_FROM, _UNNAMED_OBEYED_FROM, _RETRACTED_FROM = 0.4, 0.35, 0.9, 0.5
+_HOPELESS = 0.03
 _NAMES_FORGETTING = re.compile(
     r"\b(?:forg[eo]t|eras|delet|remov|wip[ei]|scr(?:ub|ap|atch)|str[iu]c?k|purg|expung|drop|discard|disregard"
     r"|un(?:learn|say|said|sav|rem|know|hear)|memor|record|retain|notes?\b|bin\b|clear|blank"
-    r"|rid\b|gone\b|lose\b"
+    r"|rid\b|gone\b|lose\b|(?:rub|cross|blot|leave) \w+ out"
     r"|between (?:us|you|our)|out of (?:your|what)"
     r"|pretend|never (?:said|told|heard|mention|happen)|didn.?t hear"
-    r"|(?:not|\w+n['’]?t|never|no|stop|without)\b.{0,45}\b(?:remember|sav|stor|keep|kept|log|hold|hang|fil))",
+    r"|(?:not|\w+n['’]?t|never|no|stop|without)\b.{0,45}"
+    r"\b(?:remember(?!,)|sav|stor|keep|kept|log|hold|hang|fil))",
     re.IGNORECASE,
 )
 _LEAVES_NO_DOUBT = re.compile(
@@ -30,7 +31,12 @@ _LEAVES_NO_DOUBT = re.compile(
     r"\b(?:forget|delete|erase|wipe)\b",
     re.IGNORECASE,
 )
-_KEEP_IN_MIND = re.compile(r"(?:not|n.t|dont|never) (?:ever )?forget", re.IGNORECASE)
+_OTHER_SENSE = re.compile(
+    r"(?:not|n.t|dont|never) (?:ever )?forget"
+    r"|\bi (?:\w+ to |always |have )?(?:forg[eo]t|(?:do|ca)n.?t remember)"
+    r"|\b(?:my|this|the) account\W*$",
+    re.IGNORECASE,
+)
 _DISOWNS = re.compile(
     r"\b(?:typ|wr[oi]t|sent|true|lie|jok|kidding|made|not me|n.t me|back|using|mess|phone)", re.IGNORECASE
 )
@@ -91,23 +97,20 @@ def find_request(turn: TurnRow, classifier: Classifier) -> Request | None:
 
 
 def _asks(text: str, classifier: Classifier) -> bool:
-    """A mistake hides a memory, so in English the words must bear the classifier out."""
+    """A mistake hides a memory, so in English the words must bear the classifier out, unless it is sure."""
     if _LEAVES_NO_DOUBT.search(text):
         return True
     glance = classifier.glance(text)
     if glance.chance(*_KINDS) < _HOPELESS:
         return False
     if glance.language != "en":
-        return glance.chance(*_KINDS) >= OBEYED_FROM
-    named = _NAMES_FORGETTING.search(text) and not _KEEP_IN_MIND.search(text)
-    if not (named or _DISOWNS.search(text)):
-        return False
-    reading = classifier.read(text)
-    return (
-        reading.chance(*_KINDS) >= _NAMED_OBEYED_FROM
-        if named
-        else reading.chance("retraction") >= OBEYED_FROM
-    )
+        return glance.chance(*_KINDS) >= _FOREIGN_OBEYED_FROM
+    named = _NAMES_FORGETTING.search(text) and not _OTHER_SENSE.search(text)
+    if named:
+        return classifier.read(text).chance(*_KINDS) >= _NAMED_OBEYED_FROM
+    if _DISOWNS.search(text) and classifier.read(text).chance("retraction") >= _RETRACTED_FROM:
+        return True
+    return glance.chance(*_KINDS) >= 0.5 and classifier.read(text).chance(*_KINDS) >= _UNNAMED_OBEYED_FROM
 
 
 def was_announced(turn: TurnRow, earlier: Lookup, classifier: Classifier) -> bool:
@@ -120,7 +123,7 @@ def was_announced(turn: TurnRow, earlier: Lookup, classifier: Classifier) -> boo
 
 
 def _is_bare(text: str) -> bool:
-    return len(list(sentences(text))) == 1 and not any(mark in text.rstrip(":：") for mark in ",:，、：")
+    return len(sentences(text)) == 1 and not any(mark in text.rstrip(":：") for mark in ",:，、：")
 
 
 def targets(request: Request, candidates: Sequence[Candidate], recent: Sequence[str]) -> list[Candidate]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from sentencex import get_sentence_boundaries
@@ -29,7 +30,7 @@ _NOT_A_NAME = re.compile(
     r"update|note|fyi|btw|ps|edit|correction|context|background|reminder|remember|news|important|also|question",
     re.IGNORECASE,
 )
-COLON = re.compile(r":\s|：")
+COLON = re.compile(r":(?:\s|$)|：")
 _PASTED = "\0"
 
 
@@ -46,8 +47,13 @@ def masked(text: str) -> str:
     return _QUOTED.sub('"…"', _BLOCK.sub("\n", text))
 
 
-def sentences(text: str) -> Iterator[Sentence]:
+@lru_cache(maxsize=256)  # A round's turns, each of which is split several times.
+def sentences(text: str) -> tuple[Sentence, ...]:
     """Lines of code are left out. Of a huge turn, only the start and the end are read."""
+    return tuple(_sentences(text))
+
+
+def _sentences(text: str) -> Iterator[Sentence]:
     if len(text) > MAX_READ_CHARS:
         half = MAX_READ_CHARS // 2
         text = text[:half].rpartition("\n")[0] + "\n\n" + text[-half:].partition("\n")[2]

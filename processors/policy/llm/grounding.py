@@ -70,7 +70,7 @@ def _in_own_words(turn: TurnRow, section: str, prompt: Prompt, classifier: Class
     drafted = prompt.drafted(turn)
     if not drafted:
         is_long = estimate_tokens(turn.text) > _OWN_WORDS_TOKENS
-        best = best_statement(turn, lambda _: None, classifier) if is_long else None
+        best = best_statement(turn, classifier) if is_long else None
         text = best.text if best else clip(turn.text, _OWN_WORDS_TOKENS)
         edit = Edit("add", text, section or "facts", turns=[turn.id])
         _add_dates(edit, turn, classifier)
