@@ -110,9 +110,11 @@ class Run:
         assert self.producer.flush(300) == 0 and not any(errors), set(errors)
 
     def strike(self, faults, events):
-        def after_a_moment(fault, draw):
+        def after_a_moment(series, draw):
             time.sleep(draw.random())
-            getattr(self, fault)(draw)
+            for place, fault in enumerate(series):
+                time.sleep(place and 5 * draw.random())
+                getattr(self, fault)(draw)
 
         self.half_sent.clear()
         deletion = self.say_secret(self.draw)
@@ -120,9 +122,7 @@ class Run:
             work = [pool.submit(self.produce, events)]
             self.half_sent.wait(60)
             work.append(pool.submit(self.send, deletion))
-            work += [
-                pool.submit(after_a_moment, fault, random.Random(self.draw.random())) for fault in faults
-            ]
+            work += [pool.submit(after_a_moment, each, random.Random(self.draw.random())) for each in faults]
             for each in as_completed(work):
                 each.result()
         self.sent += events
@@ -285,7 +285,7 @@ class Run:
             yield "deleted text is in the Qdrant server's files"
 
 
-def rounds_of(faults, brokers, seed):
+def rounds_of(faults, brokers, seed, twice):
     """Each list of kinds is gone through again and again, in a new order. A lone broker is killed seldom."""
     draw, rounds = random.Random(seed), []
 
@@ -296,13 +296,18 @@ def rounds_of(faults, brokers, seed):
     of_brokers = BROKER_FAULTS if brokers >= 3 else ("restart_broker", None, None, None)
     of_index = INDEX_FAULTS if qdrant.IS_PROGRAM else INDEX_FAULTS[:2]
     lanes = [shuffled(kinds) for kinds in (WORKER_FAULTS, of_brokers, of_index, TRAFFIC_FAULTS)]
-    while (left := faults - sum(map(len, rounds))) > 0:
-        rounds.append([fault for fault in map(next, lanes) if fault][:left])
+    again = ["kill", None, "kill_index" if qdrant.IS_PROGRAM else None, None] if twice else [None] * 4
+    while faults:
+        rounds.append([])
+        for lane, second in zip(lanes, again, strict=True):
+            if series := [*filter(None, (next(lane), second))][:faults]:
+                rounds[-1].append(series)
+                faults -= len(series)
     return rounds
 
 
-def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers=1):
-    rounds = rounds_of(faults, brokers, seed)
+def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers=1, twice=False):
+    rounds = rounds_of(faults, brokers, seed, twice)
     stream = list(traffic(events, seed))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         stack.callback(lambda: say("".join(log.read_text() for log in sorted(Path(folder).glob("*.log")))))
@@ -312,10 +317,12 @@ def run(events, workers, faults, seed, session_s=10, say=lambda _: None, brokers
             world.strike(
                 together, stream[number * events // len(rounds) : (number + 1) * events // len(rounds)]
             )
-            say(f"{number + 1}. {', '.join(together)}; {len(world.sent):,} events sent")
+            say(f"{number + 1}. {', '.join(map(' then '.join, together))}; {len(world.sent):,} events sent")
         status = world.flush()
         restores = sum(worker.ready().checkpoints("restored") for worker in world.workers)
-        return Report(Counter(chain(*rounds)), status.counts.get("duplicates", 0), restores, world.verify())
+        return Report(
+            Counter(chain(*chain(*rounds))), status.counts.get("duplicates", 0), restores, world.verify()
+        )
 
 
 def main():
@@ -326,10 +333,11 @@ def main():
     parser.add_argument("--faults", type=int, default=40)
     parser.add_argument("--events", type=int, default=200_000)
     parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--twice", action="store_true", help="also kill workers and Qdrant as they recover")
     options = parser.parse_args()
     size = (4_000, 2, 13) if options.quick else (options.events, options.workers, options.faults)
     say = partial(print, file=sys.stderr, flush=True)
-    report = run(*size, options.seed, options.session_s, say, options.brokers)
+    report = run(*size, options.seed, options.session_s, say, options.brokers, options.twice)
     print_table(
         ["Events", "Workers", "Faults", "Repeats dropped", "Restores by the last workers", "Mismatches"],
         [[f"{figure:,}" for figure in (*size, report.repeats, report.restores, len(report.mismatches))]],
