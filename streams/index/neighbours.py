@@ -48,7 +48,7 @@ class Vectors:
     def similarities(self, memory: Memory, others: Sequence[Memory]) -> list[float]:
         """`memory` is taken to be new, so the index is not asked for it."""
         self._known[memory.id] = own = self._embedder.embed([memory.text])[0]
-        cosines: list[float] = (np.array(self.of(others)) @ own).tolist() if others else []
+        cosines: list[float] = np.vecdot(np.array(self.of(others)), own).tolist() if others else []
         return cosines
 
     def _load(self, rows: Sequence[Memory | TurnRow]) -> None:

@@ -81,9 +81,9 @@ class Classifier:
             np.float32
         )
         linear = summed * weights["hashed_scale"] / sqrt(len(buckets)) + weights["bias"]
-        hidden = (
-            windows(weights["pieces"].take(pieces, axis=0)) @ weights["patterns"] + weights["pattern_bias"]
-        )
+        # Row by row: for one whole product BLAS would start threads, which spin for far longer than it takes.
+        rows = windows(weights["pieces"].take(pieces, axis=0))[:, None]
+        hidden = (rows @ weights["patterns"])[:, 0] + weights["pattern_bias"]
         logits = linear[: _ENDS[-1]] + pooled(np.maximum(hidden, 0), len(pieces)) @ weights["output"]
         return _reading(logits, self._languages[int(linear[_ENDS[-1] :].argmax())], buckets)
 
