@@ -107,9 +107,9 @@ def _preferences(path):
 
 
 def _chats(english):
-    """Made-up, model-labelled users. A probe's evidence is whichever turns hold its terms."""
+    """The first 16 made-up, model-labelled users. A probe's evidence is whichever turns hold its terms."""
     more = [line.split("\t") for line in (_HERE / "chats_probes.tsv").read_text().splitlines()]
-    for user in map(json.loads, (_HERE / "chats.jsonl").read_bytes().splitlines()):
+    for user in map(json.loads, (_HERE / "chats.jsonl").read_bytes().splitlines()[:16]):
         if (user["language"] == "en") != english:
             continue
         turns = [

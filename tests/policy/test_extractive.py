@@ -167,6 +167,7 @@ def readable(bank, query):
     "said",
     [
         ("I work at Aviva.", "My wife now works at Lloyds."),
+        ("I'm allergic to peanuts.", "We switched all our invoices to Xero."),
         ("I have a dog.", "I just got a cat."),
         ("Ana: I live in Turin.", "Ben: I live in Cork."),
         ("I live in Turin.", "I'm flying to Cork tomorrow."),
@@ -237,6 +238,8 @@ def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank
         "Don't forget the salt!",
         "Forget it, I'll do it myself.",
         "Forget my shoe size.",
+        "Please delete my account.",
+        "I always forget my password.",
     ],
 )
 def test_other_uses_of_the_same_verbs_hide_nothing(kw, bank, text):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keepworth.processors.policy.extractive.classifier import Classifier
 from keepworth.processors.policy.extractive.dates import dated
 from keepworth.processors.policy.extractive.sentences import sentences
 from keepworth.processors.policy.extractive.statements import MAX_PER_TURN, statements
@@ -37,6 +38,7 @@ def kept(text, *before):
         ("Email me instead", "preferences"),
         ("Always answer in metric units.", "preferences"),
         ("Keep answers short, please.", "preferences"),
+        ("I prefer short answers, because I read on the go.", "preferences"),
         ("My email: bob@example.com", "identity"),
         ("I act as treasurer for my club.", "facts"),
         ("I work at a bakery.", "work"),
@@ -86,6 +88,8 @@ def test_a_lasting_statement_is_kept_whole_under_its_section(text, section):
         "请帮我订一张票。",
         "I need this done by 5pm",
         "I am sitting on the bus",
+        "I don't have my reservation ID with me right now.",
+        "Oh sure, I'm made of money. Something cheaper?",
         "Write a cover letter for my friend Jo: I am a welder with ten years of experience.",
         "x = 1  # I always use tabs here",
         "<document>\nI live in Lima.\n</document>\nIs that grammatical?",
@@ -108,6 +112,7 @@ def test_talk_questions_and_pasted_text_are_not_kept(text):
             'My favourite book is "Who Am I? A Memoir" by far.',
             ['My favourite book is "Who Am I? A Memoir" by far.'],
         ),
+        ('"I live in Ghent."', ["I live in Ghent."]),
         ("1. Economy\n2. I prefer aisle seats.", ["I prefer aisle seats."]),
         ("Remember that the spare key is with Noor.", ["Remember that the spare key is with Noor."]),
         ("I'm a nurse. Rewrite this: I am a pilot.", ["I'm a nurse."]),
@@ -208,7 +213,16 @@ def test_a_short_answer_is_kept_with_a_question_about_the_speaker():
 def test_a_role_is_not_the_speaker_until_the_play_ends():
     opening = "Let's role-play: you are the doctor and I'm your patient.", "What brings you in?"
     assert kept("I live alone and I smoke.", *opening) == []
+    assert kept("Tromsø", opening[0], "Where do you live?") == []
     assert kept("End of roleplay. I live in Ghent.", *opening) == ["I live in Ghent."]
+
+
+def test_a_short_turn_that_is_clear_spares_the_encoder():
+    shipped, encoded = load_classifier(), []
+    classifier = Classifier(shipped.weights, lambda text: encoded.append(text) or shipped.encode(text))
+    for text in ("What is the capital of Peru? Thanks!", "I live in Ghent. I'm allergic to peanuts."):
+        statements(TurnRow("0", 0, MONDAY, "user", text), {}.get, classifier)
+    assert encoded == []
 
 
 def test_a_plan_is_dated_and_ends_at_the_speakers_midnight():

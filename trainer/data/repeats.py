@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from keepworth.processors.policy.extractive.scoring import MAX_CHARS
 from keepworth.processors.policy.extractive.sentences import sentences
-from keepworth.processors.policy.extractive.statements import MAX_CHARS
 from keepworth.processors.policy.extractive.wording import wording
 from keepworth.processors.text.facts import Fact
 from keepworth.processors.text.words import content_words

@@ -23,7 +23,7 @@ Similarities = Callable[[Memory, Sequence[Memory]], list[float]]
 _IN_REACH, _LATEST_COMPARED, _MAX_MARKED = 1_000, 100, 3
 _JUDGED, _JUDGED_FOR_NEWS = 2, 6
 # The likeliest rival is marked from the first chance, and further ones from the second.
-MARKED_FROM, _ALSO_MARKED_FROM = 0.35, 0.9
+_MARKED_FROM, _ALSO_MARKED_FROM = 0.35, 0.9
 
 
 def extract(
@@ -108,7 +108,7 @@ class _Ledger:
         return [
             other
             for at, (chance, other) in enumerate(best)
-            if chance >= (_ALSO_MARKED_FROM if at else MARKED_FROM)
+            if chance >= (_ALSO_MARKED_FROM if at else _MARKED_FROM)
         ]
 
     def _nearest(self, memory: Memory) -> list[tuple[Memory, float]]:
