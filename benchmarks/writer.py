@@ -68,7 +68,7 @@ def core_cost():
         bank = kw.bank("all")
         bank.add([turn for user in CHATS[:8] for chat in user["chats"] for turn in chat["turns"]])
         kw.flush()
-        for number, query in enumerate(probe["query"] for user in CHATS for probe in user["probes"]):
+        for number, query in enumerate(probe["query"] for user in CHATS[:16] for probe in user["probes"]):
             for with_core in (number % 2 == 0, number % 2 == 1):
                 with patch.object(
                     banks, "_with_core", banks._with_core if with_core else lambda found, *_: found
