@@ -2,7 +2,9 @@
 
 Each customer asks a question of Banking77, makes a one-off request of PrefEval, and says two lines of
 Synthetic-Persona-Chat. No text is used twice. Later they ask what their banking question was about, and the
-reference is the name of its intent. `run` trains one seed; `plot` draws the runs in a folder.
+reference is the name of its intent. `run` trains one seed, and `plot` draws the runs in a folder.
+
+`chats` scores the live adapter of a folder on labelled chats. KEEPWORTH_TEST_VLLM names the vLLM to serve it.
 """
 
 import csv
@@ -18,8 +20,11 @@ import keepworth
 from benchmarks.measure import command_line
 from keepworth.cli import cli
 from keepworth.processors.text.words import content_words
+from keepworth.schemas.settings import load_settings
+from keepworth.trainer.evaluation import chats
 from keepworth.trainer.gmpo import credit
 from keepworth.trainer.runs import demo
+from tests.support.model_servers import vllm_server
 
 QUESTION = "Remind me of the issue with my bank card or money."
 SHORT_CHARS = 120
@@ -36,8 +41,8 @@ def customers(data, count, seed):
     asked = [(text, name) for text, name in intents.items() if content_words(name) <= content_words(text)]
     files = sorted(data.glob("prefeval/explicit_preference/*.json"))
     requests = {row["question"] for file in files for row in json.loads(file.read_text())}
-    chats = rows(next(data.glob("synthetic-persona-chat/*.csv")))
-    lines = {line.partition(": ")[2].strip() for *_, chat in chats for line in chat.splitlines()}
+    dialogues = rows(next(data.glob("synthetic-persona-chat/*.csv")))
+    lines = {line.partition(": ")[2].strip() for *_, chat in dialogues for line in chat.splitlines()}
     draw = random.Random(seed)
     asked = draw.sample([each for each in asked if len(each[0]) <= SHORT_CHARS], count)
     requests, lines = (
@@ -59,6 +64,7 @@ def shuffled_rewards(seed):
 def run(options, flags):
     name = f"{'shuffled' if options.shuffled else 'seed'}-{options.seed}"
     folder, settings = options.folder / name, demo.SETTINGS | {"train_seed": options.seed}
+    settings |= {"policy_warmup_steps": 1, "policy_steps": 1} if options.quick else {}
     with keepworth.connect(folder) as kw:
         kw.send(demo.log(customers(options.data, demo.BANKS, options.seed), options.seed))
         kw.flush()
@@ -74,6 +80,19 @@ def run(options, flags):
     release = result["release"]["release"]
     print(result["summary"], json.dumps(release["verdict"] | release["scores"], indent=1), sep="\n")
     print(f"{time.process_time() / 60:.1f} minutes of CPU")
+
+
+def score_chats(folder, file):
+    with vllm_server("--enable-lora", "--max-lora-rank", 8) as server:
+
+        def cpu_s():
+            return sum(sum(each.cpu_times()[:2]) for each in [server.process, *server.process.children(True)])
+
+        settings = load_settings(data=folder, flush_timeout_s=3600, llm_reply_tokens=16, **server.settings)
+        start = cpu_s()
+        with patch.object(chats, "scratch_store", keepworth.Keepworth.open):
+            print(*chats.evaluate_chats(file, settings, print).figures, sep="\n")
+        print(f"{cpu_s() - start:.0f} CPU seconds in the server")
 
 
 def plot(folder, window=4):
@@ -96,14 +115,16 @@ def plot(folder, window=4):
 
 def main():
     parser = command_line(__doc__)
-    parser.add_argument("what", choices=["run", "plot"])
+    parser.add_argument("what", choices=["run", "plot", "chats"])
     parser.add_argument("--folder", type=Path, required=True)
-    parser.add_argument("--data", type=Path, help="Has banking77, prefeval and synthetic-persona-chat.")
+    parser.add_argument("--data", type=Path, help="The folder of the three sets, or the file of chats.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shuffled", action="store_true")
     options, flags = parser.parse_known_args()  # Other flags are settings.
     if options.what == "plot":
         plot(options.folder)
+    elif options.what == "chats":
+        score_chats(options.folder, options.data)
     else:
         run(options, flags)
 
