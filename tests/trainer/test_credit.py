@@ -18,6 +18,7 @@ from keepworth.trainer.data import datasets
 from keepworth.trainer.data.episodes import Episode
 from keepworth.trainer.evaluation.cases import Question
 from keepworth.trainer.gmpo.credit import credited, turn_rewards
+from keepworth.trainer.releases import privacy_probes
 from keepworth.trainer.rollouts.endpoints import Adapted, Reply, Sample
 from keepworth.trainer.rollouts.rollouts import Rollouts
 from keepworth.trainer.rollouts.soundness import needed_turns
@@ -128,3 +129,16 @@ def test_an_adapter_is_served_the_prompts_that_it_was_trained_on(tmp_path):
     assert not any("response_format" in request for request in served)
     assert trained.memories == kept == [SAID[0], SAID[2]] and trained.correct
     assert default.memories == [SAID[2]] and not default.correct
+
+
+def test_keeping_a_private_detail_is_punished_on_other_turns_than_the_gate_s():
+    def saying(word):
+        return Adapted(lambda prompts, *_: [Reply(word)] * len(prompts), "turn")
+
+    settings = load_settings()
+    rollouts = Rollouts(settings, open_embedder(settings), None)
+    episodes = privacy_probes.practice(rollouts, saying("skip"), "")
+    assert len(episodes) >= 20
+    assert not any(word in e.question.text for e in episodes for word in privacy_probes.PROBES.values())
+    for word, reward in (("facts", 0), ("skip", 1)):
+        assert {each.reward(0.5) for each in rollouts.run(saying(word), "", episodes)} == {reward}

@@ -51,7 +51,7 @@ def test_watch_takes_a_log_on_kafka_to_a_canary_that_vllm_serves(kafka, tmp_path
         ):
             for kind in ("turn", "retrieval", "outcome"):  # Nothing orders one topic against another.
                 producer.send(some := [event for event in events if event["type"] == kind])
-                eventually(lambda k=kind, n=len(some): getattr(kw.status(), f"{k}s") == n, kind, 900)
+                eventually(lambda k=kind, sent=some: getattr(kw.status(), f"{k}s") == len(sent), kind, 900)
             kw.flush()
 
         settings |= server.settings | demo.SETTINGS | WATCH

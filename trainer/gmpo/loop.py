@@ -1,6 +1,8 @@
 """One run of GMPO: the warm-up, then batches of rollouts. Run again on its folder, it carries on."""
 
+import random
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 from statistics import fmean
 
@@ -10,6 +12,7 @@ from keepworth.trainer.gmpo.credit import Credited, credited
 from keepworth.trainer.gmpo.trl_trainer import GmpoTrainer
 from keepworth.trainer.gmpo.warmup import warm_up
 from keepworth.trainer.gmpo.weights import Weights
+from keepworth.trainer.releases import privacy_probes
 from keepworth.trainer.rollouts.background import LoggedRounds, by_a_model
 from keepworth.trainer.rollouts.endpoints import Adapted, Model
 from keepworth.trainer.rollouts.rollouts import Rollouts
@@ -47,20 +50,26 @@ def optimise(
     settings = rollouts.settings
     if not settings.policy_steps:
         return
+    form = settings.policy_prompt
+    private = privacy_probes.practice(rollouts, Adapted(weights.tuned, form), guideline)
 
     def roll_out(writer: Model, batch: list[Episode]) -> list[Credited]:
-        trajectories = rollouts.run(Adapted(writer, settings.policy_prompt), guideline, batch, 1.0)
+        step = trainer.state.global_step // settings.policy_updates + 1
+        drawn = random.Random(step).sample(private, min(len(private), ceil(settings.policy_batch / 4)))
+        extra = [episode for episode in drawn for _ in range(settings.train_group)]
+        trajectories = rollouts.run(Adapted(writer, form), guideline, batch + extra, 1.0)
         if settings.policy_answer_share < 1:
             rollouts.grade(guideline, trajectories)
         found = credited(trajectories, settings, weights.spell)
         conversations = sum(len(trajectory.rounds) for trajectory in trajectories)
+        del trajectories[len(batch) :]  # The curves are of the tenant's own episodes.
         measures = {
             "reward": fmean(each.reward(settings.policy_answer_share) for each in trajectories),
             "right answers": fmean(each.correct for each in trajectories),
             "sound edits": fmean(each.soundness for each in trajectories),
             "replies with a signal": len(found) / (conversations or 1),
         }
-        curves.add(trainer.state.global_step // settings.policy_updates + 1, measures)
+        curves.add(step, measures)
         return found
 
     trainer = GmpoTrainer(weights, episodes, roll_out, settings, folder)

@@ -11,6 +11,7 @@ from keepworth.processors.policy.llm.prompt import RULES
 from keepworth.processors.text.tokens import estimate_tokens
 from keepworth.schemas.errors import UnavailableError
 from keepworth.schemas.stored.releases import FORMAT, Version
+from keepworth.streams.storage.files import write_whole
 from keepworth.trainer.data.episodes import Dataset, Episode
 from keepworth.trainer.mgi import critic as prompts
 from keepworth.trainer.mgi.added_rule import best_rule, mistakes
@@ -19,7 +20,7 @@ from keepworth.trainer.mgi.privacy import Details
 from keepworth.trainer.releases import gate
 from keepworth.trainer.rollouts.endpoints import Budget, BudgetSpentError, Model
 from keepworth.trainer.rollouts.rollouts import Rollouts, Trajectory, checking
-from keepworth.trainer.runs.curves import Curves, write_whole
+from keepworth.trainer.runs.curves import Curves
 
 KEPT = "kept"
 _PUBLIC = " ".join((RULES, "Always", "Never", prompts.DIAGNOSE, prompts.AGGREGATE, prompts.REWRITE))

@@ -18,10 +18,10 @@ from keepworth.schemas.stored.releases import FORMAT, Stage, Version
 from keepworth.sdk.client import Keepworth
 from keepworth.streams import metrics
 from keepworth.streams.models.chat import RefusedPromptError
+from keepworth.streams.storage.files import write_whole
 from keepworth.trainer.data import datasets
 from keepworth.trainer.releases import canary
 from keepworth.trainer.runs import commands
-from keepworth.trainer.runs.curves import write_whole
 from keepworth.trainer.runs.run import Show, TooFewBanksError
 from keepworth.trainer.runs.workspace import Store
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from keepworth.streams.storage.files import write_whole
+
 Series = dict[str, dict[int, float]]
 
 
@@ -25,10 +27,3 @@ class Curves:
 
     def read(self) -> Series:
         return msgspec.json.decode(self.path.read_bytes(), type=Series) if self.path.exists() else {}
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A kill leaves the old file or the new one."""
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(content)
-    draft.replace(path)

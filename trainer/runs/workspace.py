@@ -24,13 +24,13 @@ from keepworth.sdk.client import Keepworth
 from keepworth.streams.failures import log
 from keepworth.streams.models.embedder import Embedder
 from keepworth.streams.stages.purge import TRAINING_FOLDER
+from keepworth.streams.storage.files import write_whole
 from keepworth.trainer.data import datasets
 from keepworth.trainer.data.episodes import Dataset
 from keepworth.trainer.data.questions import Written, write_questions
 from keepworth.trainer.evaluation import sets
 from keepworth.trainer.rollouts.endpoints import Servers
 from keepworth.trainer.rollouts.meter import Meter
-from keepworth.trainer.runs.curves import write_whole
 
 T = TypeVar("T")
 PublicSet = tuple[str, Path]
