@@ -58,7 +58,7 @@ def customers(data, count, seed):
 def shuffled_rewards(seed):
     """Within each group, the rewards go to other members than those that earned them."""
     honest, draw = credit.advantages, random.Random(seed)
-    return patch.object(credit, "advantages", lambda r, scaled: honest(draw.sample(r, len(r)), scaled=scaled))
+    return patch.object(credit, "advantages", lambda r, **how: honest(draw.sample(r, len(r)), **how))
 
 
 def run(options, flags):

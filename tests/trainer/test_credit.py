@@ -17,7 +17,7 @@ from keepworth.streams.models.embedder import open_embedder
 from keepworth.trainer.data import datasets
 from keepworth.trainer.data.episodes import Episode
 from keepworth.trainer.evaluation.cases import Question
-from keepworth.trainer.gmpo.credit import credited, turn_rewards
+from keepworth.trainer.gmpo.credit import advantages, credited, turn_rewards
 from keepworth.trainer.releases import privacy_probes
 from keepworth.trainer.rollouts.endpoints import Adapted, Reply, Sample
 from keepworth.trainer.rollouts.rollouts import Rollouts
@@ -46,9 +46,9 @@ def roll_out(form, group, episode=EPISODE, needed=None, **changed):
 
 def on_words(found):
     """Each decision in order, with the advantage of its tokens."""
-    for sample, advantages in found:
+    for sample, values in found:
         for word in re.finditer("skip|facts", "".join(spell(sample.completion))):
-            (advantage,) = set(advantages[slice(*word.span())])
+            (advantage,) = set(values[slice(*word.span())])
             yield word[0], advantage
 
 
@@ -60,18 +60,23 @@ def test_the_evidence_earns_the_answer_junk_costs_and_no_decision_pays_for_anoth
     assert [word for word, _ in found] == [word for row in group for word in row]
     for at, (word, advantage) in enumerate(found):
         assert (advantage > 0) == (word == ("facts", "skip", "facts")[at % 3])
-        assert abs(advantage) == pytest.approx(0.25 if at % 3 else 0.5)
+        assert abs(advantage) == pytest.approx(0.5 if at % 3 else 1)
 
 
 def test_the_paper_s_credit_gives_every_token_the_trajectory_s_advantage():
     group = [("facts", "facts", "facts"), ("skip", "skip", "facts")]
     found = credited(*roll_out("round", group, policy_credit="trajectory"), spell)
-    assert [{round(each, 3) for each in advantages} for _, advantages in found] == [{0.707}, {-0.707}]
+    assert [{round(each, 3) for each in values} for _, values in found] == [{0.707}, {-0.707}]
+
+
+def test_a_rare_success_outweighs_a_rare_slip():
+    success, slip = (advantages(rewards, standardised=False)[0] for rewards in ([1] + [0] * 7, [0] + [1] * 7))
+    assert (success, slip) == pytest.approx((7, -1))
 
 
 def test_a_decision_that_changes_nothing_is_left_out():
     group = [("facts", "skip", "facts"), ("skip", "skip", "facts")]
-    assert list(on_words(credited(*roll_out("turn", group), spell))) == [("facts", 0.5), ("skip", -0.5)]
+    assert list(on_words(credited(*roll_out("turn", group), spell))) == [("facts", 1), ("skip", -1)]
 
 
 def test_a_memory_that_misleads_the_answer_is_blamed_for_it():
@@ -82,7 +87,7 @@ def test_a_memory_that_misleads_the_answer_is_blamed_for_it():
 
 def test_an_unreadable_reply_is_blamed_as_a_whole():
     trajectories, settings = roll_out("round", [("facts", "skip", "facts"), ("facts", "skip", "nonsense")])
-    assert set(credited(trajectories, settings, spell)[1].advantages) == {-0.5}
+    assert set(credited(trajectories, settings, spell)[1].advantages) == {-1}
 
 
 def test_with_no_known_evidence_every_decision_earns_the_answer():

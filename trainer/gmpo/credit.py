@@ -23,10 +23,17 @@ class Credited(NamedTuple):
     advantages: list[float]
 
 
-def advantages(rewards: Sequence[float], *, scaled: bool) -> list[float]:
-    """Each reward's distance from the group's mean, in deviations if `scaled`; all 0 if they are equal."""
-    mean, spread = fmean(rewards), stdev(rewards) if len(rewards) > 1 else 0.0
-    return [(reward - mean) / (spread if scaled else 1) if spread > 1e-6 else 0.0 for reward in rewards]
+def advantages(rewards: Sequence[float], *, standardised: bool) -> list[float]:
+    """Each reward's distance from the group's mean: in deviations, or over the group's rate of success.
+
+    The second makes a rare success weigh more than a rare slip. Otherwise the many decisions that are already
+    right would grow ever surer, and end the exploration before the few wrong ones were learned.
+    """
+    mean, low, high = fmean(rewards), min(rewards), max(rewards)
+    if high - low < 1e-6:
+        return [0.0] * len(rewards)
+    scale = stdev(rewards) if standardised else (mean - low) / (high - low)
+    return [(reward - mean) / scale for reward in rewards]
 
 
 def credited(trajectories: Sequence[Trajectory], settings: TrainingSettings, spell: Spell) -> list[Credited]:
@@ -60,20 +67,20 @@ def turn_rewards(group: Sequence[Trajectory], answer_share: float) -> list[dict[
 
 
 def _shared(group: Sequence[Trajectory], share: float) -> Iterator[Credited]:
-    found = advantages([trajectory.reward(share) for trajectory in group], scaled=True)
+    found = advantages([trajectory.reward(share) for trajectory in group], standardised=True)
     for trajectory, advantage in zip(group, found, strict=True) if any(found) else ():
         for sample in filter(None, (item.reply.sample for item in trajectory.rounds)):
             yield Credited(sample, [advantage] * len(sample.completion))
 
 
 def _by_turn(group: Sequence[Trajectory], share: float, spell: Spell) -> Iterator[Credited]:
-    """A decision is compared with the group's others on that turn, unscaled, so that λ keeps its meaning."""
+    """A decision is compared with the group's others on that turn."""
     rewards: dict[str, dict[int, float]] = defaultdict(dict)
     for at, turns in enumerate(turn_rewards(group, share)):
         for name, reward in (turns | {_WHOLE: group[at].reward(share)}).items():
             rewards[name][at] = reward
     found = {
-        name: dict(zip(each, advantages([*each.values()], scaled=False), strict=True))
+        name: dict(zip(each, advantages([*each.values()], standardised=False), strict=True))
         for name, each in rewards.items()
     }
     for at, trajectory in enumerate(group):

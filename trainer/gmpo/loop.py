@@ -55,7 +55,7 @@ def optimise(
 
     def roll_out(writer: Model, batch: list[Episode]) -> list[Credited]:
         step = trainer.state.global_step // settings.policy_updates + 1
-        drawn = random.Random(step).sample(private, min(len(private), ceil(settings.policy_batch / 4)))
+        drawn = random.Random(step).sample(private, min(len(private), ceil(settings.policy_batch / 8)))
         extra = [episode for episode in drawn for _ in range(settings.train_group)]
         trajectories = rollouts.run(Adapted(writer, form), guideline, batch + extra, 1.0)
         if settings.policy_answer_share < 1:

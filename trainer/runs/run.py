@@ -149,6 +149,7 @@ class Run:
             verdict = structs.replace(verdict, reason=f"{verdict.reason} {unchecked}")
         sides = {"current": old, "candidate": new}
         if warmed:
+            self.check()
             sides["warm-up"] = rollouts.run(warmed, candidate.guideline, episodes)
             added = gate.over_warmup(sides["warm-up"], new, self.settings.gate_confidence)
             verdict = structs.replace(verdict, reason=f"{verdict.reason} {added}")
