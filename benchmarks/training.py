@@ -4,7 +4,7 @@ Each customer asks a question of Banking77, makes a one-off request of PrefEval,
 Synthetic-Persona-Chat. No text is used twice. Later they ask what their banking question was about, and the
 reference is the name of its intent. `run` trains one seed, and `plot` draws the runs in a folder.
 
-`chats` scores the live adapter of a folder on labelled chats. KEEPWORTH_TEST_VLLM names the vLLM to serve it.
+`chats` promotes the adapter in one run's folder, and scores it on labelled chats.
 """
 
 import csv
@@ -18,13 +18,15 @@ from unittest.mock import patch
 
 import keepworth
 from benchmarks.measure import command_line
+from keepworth.calls.releases import ListReleases, PromoteRelease
 from keepworth.cli import cli
 from keepworth.processors.text.words import content_words
 from keepworth.schemas.settings import load_settings
+from keepworth.streams.index.releases import adapter_folder
 from keepworth.trainer.evaluation import chats
 from keepworth.trainer.gmpo import credit
 from keepworth.trainer.runs import demo
-from tests.support.model_servers import vllm_server
+from tests.support.models import scripted_model
 
 QUESTION = "Remind me of the issue with my bank card or money."
 SHORT_CHARS = 120
@@ -83,16 +85,27 @@ def run(options, flags):
 
 
 def score_chats(folder, file):
-    with vllm_server("--enable-lora", "--max-lora-rank", 8) as server:
+    """Transformers answers production's requests one at a time, with no cache of their prefix."""
+    from keepworth.trainer.gmpo.weights import Weights
 
-        def cpu_s():
-            return sum(sum(each.cpu_times()[:2]) for each in [server.process, *server.process.children(True)])
+    def reply(request):
+        start = time.thread_time()
+        (found,) = weights.tuned([request["messages"]], 16)
+        seconds.append(time.thread_time() - start)
+        return found.text
 
-        settings = load_settings(data=folder, flush_timeout_s=3600, llm_reply_tokens=16, **server.settings)
-        start = cpu_s()
+    seconds = []
+    with scripted_model(reply, vllm=True) as server:
+        settings = load_settings(data=folder, flush_timeout_s=3600, llm_concurrency=1, **server.settings)
+        with keepworth.Keepworth.open(settings) as kw:
+            view = kw.call(ListReleases()).releases[0]
+            if view.status != "live":
+                kw.call(PromoteRelease(id=view.id))
+        adapter = adapter_folder(settings.adapter_root, "default", view.release.adapter)
+        weights = Weights.load(view.release.base_model, adapter, settings)
         with patch.object(chats, "scratch_store", keepworth.Keepworth.open):
             print(*chats.evaluate_chats(file, settings, print).figures, sep="\n")
-        print(f"{cpu_s() - start:.0f} CPU seconds in the server")
+    print(f"{len(seconds)} calls in {sum(seconds):.0f} CPU seconds, if OMP_NUM_THREADS is 1")
 
 
 def plot(folder, window=4):

@@ -140,7 +140,7 @@ def test_keeping_a_private_detail_is_punished_on_other_turns_than_the_gate_s():
     def saying(word):
         return Adapted(lambda prompts, *_: [Reply(word)] * len(prompts), "turn")
 
-    settings = load_settings()
+    settings = load_settings(answered=False)
     rollouts = Rollouts(settings, open_embedder(settings), None)
     episodes = privacy_probes.practice(rollouts, saying("skip"), "")
     assert len(episodes) >= 20
