@@ -41,7 +41,9 @@ def test_every_kind_of_deletion_reaches_files_journal_and_checkpoints(tmp_path, 
         shutil.rmtree(worker.folder)
 
     with shared_index(tmp_path / "index") as index:
-        settings = kafka | index | {"partitions": 1, "kafka_compaction_s": 1, "kafka_session_s": 3}
+        settings = (
+            kafka | index | {"partitions": 1, "kafka_compaction_s": 1, "kafka_session_s": 3, "timeout_s": 120}
+        )
         with (
             Worker(tmp_path / "worker", settings) as worker,
             keepworth.connect(**settings) as kw,
