@@ -140,24 +140,22 @@ def main():
     args = parser.parse_args()
     size, calls = (200, 20) if args.quick else (10_000, 100)
     pairs = [
-        ("Durable `add`, p95 in ms", 10, adding, 2 * calls),
-        (f"Recall, {size:,} memories over 100 users, p95 in ms", 10, recalling, 100, size // 100, calls),
-        (f"Recall, {size:,} memories in one bank, p95 in ms", 2, recalling, 1, size, calls),
+        ("Durable `add`, p95 in ms", adding, 2 * calls),
+        (f"Recall, {size:,} memories over 100 users, p95 in ms", recalling, 100, size // 100, calls),
+        (f"Recall, {size:,} memories in one bank, p95 in ms", recalling, 1, size, calls),
     ]
     if args.locomo:
         histories = list(locomo.load(args.locomo))[: 1 if args.quick else None]
-        pairs.insert(1, ("Importing LoCoMo until searchable, in s", 2, importing, histories))
+        pairs.insert(1, ("Importing LoCoMo until searchable, in s", importing, histories))
     rows = []
     with scripted_model(extract) as model:
-        for name, target, work, *inputs in pairs:
+        for name, work, *inputs in pairs:
             if args.only in name:
                 (ours, kept), (theirs, also) = (
                     in_new_process(work, s, model.url, *inputs) for s in (Ours, Theirs)
                 )
-                rows.append(
-                    (name, ours, theirs, f"{theirs / ours:.1f}x", f"{target}x", f"{kept:,} / {also:,}")
-                )
-    print_table(("Work", "Keepworth", "mem0", "Ratio", "Target", "Memories, ours / theirs"), rows)
+                rows.append((name, ours, theirs, f"{theirs / ours:.1f}x", f"{kept:,} / {also:,}"))
+    print_table(("Work", "Keepworth", "mem0", "Ratio", "Memories, ours / theirs"), rows)
 
 
 if __name__ == "__main__":
