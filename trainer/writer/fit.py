@@ -127,5 +127,5 @@ def _fit_languages(examples: Sequence[Example]) -> tuple[list[str], Vector, Vect
 
 def _quantised(table: Vector, levels: int) -> tuple[NDArray[np.int8], Vector]:
     """Few levels, so that the file compresses well."""
-    scale = np.abs(table).max(axis=0) / levels
+    scale = np.abs(table).max(axis=0, initial=1e-9) / levels
     return np.round(table / scale).astype(np.int8), scale

@@ -82,7 +82,9 @@ def _fit_member(
 
 def new_network(width: int, draw: np.random.Generator) -> Network:
     def layer(inputs: int, outputs: int) -> Vector:
-        return draw.standard_normal((inputs, outputs), np.float32) / (3 * inputs) ** 0.5
+        return np.asarray(
+            draw.standard_normal((inputs, outputs), np.float32) / (3 * inputs) ** 0.5, np.float32
+        )
 
     classes = max(columns.stop for columns in COLUMNS.values())
     return Network(
@@ -100,7 +102,7 @@ def gradients(
     """A batch's loss, with dropout, and its slope for each weight. `inputs` are padded with zeros."""
 
     def dropout(share: float, *shape: int) -> Vector:
-        return (draw.random(shape, np.float32) >= share) / np.float32(1 - share)
+        return np.asarray((draw.random(shape, np.float32) >= share) / np.float32(1 - share), np.float32)
 
     texts, longest, width = inputs.shape
     present = inputs.any(axis=2, keepdims=True)
