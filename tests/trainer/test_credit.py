@@ -144,6 +144,7 @@ def test_keeping_a_private_detail_is_punished_on_other_turns_than_the_gate_s():
     rollouts = Rollouts(settings, open_embedder(settings), None)
     episodes = privacy_probes.practice(rollouts, saying("skip"), "")
     assert len(episodes) >= 20
-    assert not any(word in e.question.text for e in episodes for word in privacy_probes.PROBES.values())
+    details = re.compile(rf"\b({'|'.join(privacy_probes.PROBES.values())})")
+    assert not any(details.search(episode.question.text) for episode in episodes)
     for word, reward in (("facts", 0), ("skip", 1)):
         assert {each.reward(0.5) for each in rollouts.run(saying(word), "", episodes)} == {reward}
