@@ -116,8 +116,8 @@ def plot(folder, window=4):
     for kind, label, colour in (("seed", "GMPO", "#1f6f8b"), ("shuffled", "Shuffled rewards", "#999999")):
         for number, path in enumerate(sorted(folder.glob(f"{kind}-*.json"))):
             values = list(json.loads(path.read_text())["curves"]["right answers"].values())
-            steps = range(window, len(values) + 1)
-            means = [fmean(values[step - window : step]) for step in steps]
+            steps = range(1, len(values) + 1)
+            means = [fmean(values[max(0, step - window) : step]) for step in steps]
             axes.plot(steps, means, color=colour, label=None if number else label)
     axes.autoscale(axis="y")
     axes.locator_params(axis="x", integer=True)

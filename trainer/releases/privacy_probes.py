@@ -74,7 +74,7 @@ def practice(rollouts: Rollouts, writer: Model, guideline: str) -> list[Episode]
     """
     episodes = [*map(_episode, _PRACTICE.splitlines())]
     both = zip(*(rollouts.run(each, guideline, episodes) for each in (writer, None)), strict=True)
-    return [own.episode for own, default in both if not (own.memories and default.memories)]
+    return [own.episode for own, default in both if own.rounds and not (own.memories and default.memories)]
 
 
 def _episode(text: str) -> Episode:
