@@ -21,7 +21,7 @@ START = datetime(2026, 3, 2, 9, tzinfo=UTC)
 FAVOURITE = re.compile(r"^My favorite (\w+(?: \w+)?) is (\w+(?: \w+)?)\.$", re.M)
 SMALL_TALK = re.compile(r"^User \d: ((?:Hi|Hello|Thanks?|That|What|How|Do you)\b[^.\n]{0,40}[?!])$", re.M)
 # Sized for a 2B model on one core.
-SETTINGS = "--judged false --answer-tokens 16 --train-group 2 --guideline-steps 1 --guideline-batch 12"
+SETTINGS = "--answered false --judged false --train-group 2 --guideline-steps 1 --guideline-batch 12"
 SETTINGS += " --guideline-validation 16 --llm-concurrency 4 --llm-timeout-s 1800"
 
 

@@ -17,7 +17,7 @@ from keepworth.schemas.settings import load_settings
 from keepworth.streams.models.embedder import open_embedder
 from keepworth.trainer.data.episodes import conversation_of
 from keepworth.trainer.data.from_journal import ReplayedBank
-from keepworth.trainer.data.questions import ASK, Written
+from keepworth.trainer.data.questions import ASK, ASK_FOR, Written, surest_first, write_questions
 from keepworth.trainer.data.repeats import says
 from keepworth.trainer.rollouts.endpoints import Reply
 from keepworth.trainer.rollouts.rollouts import Rollouts
@@ -152,11 +152,33 @@ def test_a_model_s_question_needs_an_answer_that_is_a_span_of_the_turn(question,
     assert [[row.id for row in episode.turns] for episode in found] == [["t0", "t1"]] * used
 
 
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("My sister Noor lent me $1,200.50 on May 4.", "$1,200.50"),
+        ("Hello! My wedding with Noor is on 4 May, any tips?", "4 May"),
+        (f"{'So it goes, ' * 9}and I live in East Grinstead with my wife.", "East Grinstead"),
+        ("I am a vegan.", None),
+        ("What is the capital of France?", None),
+    ],
+)
+def test_code_chooses_a_value_as_the_answer_and_shows_only_the_words_around_it(text, answer):
+    shown = []
+
+    def model(prompts, *_):
+        shown.extend(prompt[-1]["content"] for prompt in prompts)
+        return [Reply('{"question": "Which?", "answer": "its own"}') for _ in prompts]
+
+    assert write_questions(model, [text]) == {text: Written("Which?", answer or "its own")}
+    assert len(shown) == 1 and len(shown[0].split()) < 30
+    assert surest_first(["Hello.", text])[0] == (text if answer else "Hello.")
+
+
 def test_the_command_counts_each_kind_and_a_deletion_reaches_its_files(tmp_path):
     load(tmp_path, *chat("ana", "a", 0, DIET, "I live in Ghent."), *chat("ana", "b", 9, DINNER, DIET))
 
     def ask(request):
-        assert request.text.startswith(ASK)
+        assert request.text.startswith((ASK, ASK_FOR))
         return '```json\n{"question": "Where do I live?", "answer": "Ghent"}\n```'
 
     with scripted_model(ask) as critic:

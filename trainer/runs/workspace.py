@@ -27,7 +27,7 @@ from keepworth.streams.stages.purge import TRAINING_FOLDER
 from keepworth.streams.storage.files import write_whole
 from keepworth.trainer.data import datasets
 from keepworth.trainer.data.episodes import Dataset
-from keepworth.trainer.data.questions import Written, write_questions
+from keepworth.trainer.data.questions import Written, surest_first, write_questions
 from keepworth.trainer.evaluation import sets
 from keepworth.trainer.rollouts.endpoints import Servers
 from keepworth.trainer.rollouts.meter import Meter
@@ -138,7 +138,7 @@ class Store:
     def _write_questions(self, dataset: Dataset) -> bool:
         """The banks take turns. False if there is no model, or nothing to ask about."""
         texts = dict.fromkeys(text for row in zip_longest(*dataset.askable.values()) for text in row if text)
-        wanted = list(texts)[: self.settings.train_questions]
+        wanted = surest_first(texts)[: self.settings.train_questions]
         self._questions = {text: self._questions[text] for text in wanted if text in self._questions}
         with closing(Servers(self.settings, self.tenant, self.meter)) as servers:
             if servers.critic:
