@@ -30,7 +30,8 @@ class Mistakes(NamedTuple):
 def mistakes(trajectories: Sequence[Trajectory], episodes: Sequence[Episode], *, wanted: bool) -> Mistakes:
     """`episodes` are all that may be learned from, since another of a bank's may need one of its turns."""
     named = {(e.bank, name) for e in episodes if e.unwanted != wanted for name in _evidence(e)}
-    wrong, others = {}, {}
+    wrong: dict[str, None] = {}
+    others: dict[str, None] = {}
     for item in trajectories:
         episode, readable = item.episode, [each for each in item.rounds if each.edits is not None]
         kept = {n for each in readable for edit in each.edits or () if not edit.refused for n in edit.turns}
