@@ -1,5 +1,7 @@
 """`keepworth train`."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -47,6 +49,7 @@ def _run_options(function: F) -> F:
 def command() -> None:
     """Learn a better guideline or adapter from the journal."""
     signal.signal(signal.SIGTERM, _terminate)
+    atexit.unregister(gc.freeze)  # Triton, which torch loads, would report all that is frozen as leaked.
 
 
 def _terminate(*_: object) -> NoReturn:
