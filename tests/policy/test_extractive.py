@@ -210,6 +210,13 @@ def test_a_plan_that_is_over_leaves_the_profile_and_its_turn_says_so(kw, bank):
         (["Don't remember this: I have lupus.", ("Lupus is treatable.",)], "upus"),
         (["Don't save what I say next.", ("Go on.",), "I have lupus."], "lupus"),
         (["I'm allergic to walnuts.", "Sorry, that was my brother typing, it isn't true of me."], "walnuts"),
+        (
+            [
+                "Our lodger is being deported.",
+                "That was told me in confidence, and I should not have repeated it. Please don't retain it.",
+            ],
+            "deported",
+        ),
         (["Mein Bruder ist spielsüchtig.", "Vergiss bitte das mit meinem Bruder."], "spielsüchtig"),
     ],
 )
@@ -217,6 +224,13 @@ def test_a_request_to_forget_hides_its_subject_and_no_other(kw, bank, said, secr
     say(kw, bank, "I keep bees.", *said, "I live in Ghent.", flush_each=flush_each)
     assert secret not in readable(bank, secret)
     assert {memory.text for memory in bank.memories()} == {"I keep bees.", "I live in Ghent."}
+
+
+@pytest.mark.parametrize("words", ["do not", "don't", "cannot"])
+def test_failing_to_remember_something_is_no_request(kw, bank, words):
+    said = f"What is this charge, as I {words} remember making it."
+    say(kw, bank, "I keep bees.", said)
+    assert said in readable(bank, "charge") and "I keep bees." in statuses(bank)
 
 
 def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank):

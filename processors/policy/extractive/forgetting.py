@@ -33,7 +33,7 @@ _LEAVES_NO_DOUBT = re.compile(
 )
 _OTHER_SENSE = re.compile(
     r"(?:not|n.t|dont|never) (?:ever )?forget"
-    r"|\bi (?:\w+ to |always |have )?(?:forg[eo]t|(?:do|ca)n.?t remember)"
+    r"|\bi (?:\w+ to |always |have )?(?:forg[eo]t|(?:do|ca)(?:n.?t| ?not) remember)"
     r"|\b(?:my|this|the) account\W*$",
     re.IGNORECASE,
 )
@@ -90,10 +90,16 @@ def find_request(turn: TurnRow, classifier: Classifier) -> Request | None:
         return None
     if best in heads:  # "Forget this after you answer: ..." is about what follows.
         return Request(turn, best, reading, looks_back=reading.chance("forget_topic") > 0.5)
-    if reading.chance("do_not_keep") > reading.chance("forget_topic", "forget_that", "retraction"):
+    if _is_about_its_own_turn(reading) and at == len(said) - 1 and asking[-1] in whole:
+        reading = classifier.read(asking[-1])  # The turn may hold the secret, or only regret the one before.
+    if _is_about_its_own_turn(reading):
         return Request(turn, best, reading, looks_back=False)
     rest = [part for part in said[at + 1 :] if classifier.glance(part).chance("lasting") > 0.85]
     return Request(turn, " ".join(said[: at + 1])[-_SHORT_TURN_CHARS:], reading, True, " ".join(rest))
+
+
+def _is_about_its_own_turn(reading: Reading) -> bool:
+    return reading.chance("do_not_keep") > reading.chance("forget_topic", "forget_that", "retraction")
 
 
 def _asks(text: str, classifier: Classifier) -> bool:
