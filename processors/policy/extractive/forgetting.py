@@ -16,12 +16,13 @@ _KINDS = ("forget_topic", "forget_that", "do_not_keep", "retraction")
 _FOREIGN_OBEYED_FROM, _NAMED_OBEYED_FROM, _UNNAMED_OBEYED_FROM, _RETRACTED_FROM = 0.4, 0.35, 0.9, 0.5
 _HOPELESS = 0.03
 _NAMES_FORGETTING = re.compile(
-    r"\b(?:forg[eo]t|eras|delet|remov|wip[ei]|scr(?:ub|ap|atch)|str[iu]c?k|purg|expung|drop|discard|disregard"
-    r"|un(?:learn|say|said|sav|rem|know|hear)|memor|record|retain|notes?\b|bin\b|clear|blank"
+    r"\b(?:forg[eo]t(?!table|ful)|eras|delet|remov|wip[ei]|scr(?:ub|ap|atch)|str[iu]c?k|purg|expung|drop|discard|disregard"
+    r"|un(?:learn|say|said|sav|rem|know|hear)|record|retain|notes?\b|bin\b|clear|blank"
+    r"|memori[sz]|(?:your|ur|from|in|to|of) (?:[\w-]+ )?memory"
     r"|rid\b|gone\b|lose\b|(?:rub|cross|blot|leave) \w+ out"
     r"|between (?:us|you|our)|out of (?:your|what)"
     r"|pretend|never (?:said|told|heard|mention|happen)|didn.?t hear"
-    r"|(?:not|\w+n['’]?t|never|no|stop|without)\b.{0,45}"
+    r"|(?:not|\w+n['’]?t|never|no|stop|without)\b[^.!?]{0,45}"
     r"\b(?:remember(?!,)|sav|stor|keep|kept|log|hold|hang|fil))",
     re.IGNORECASE,
 )
@@ -32,7 +33,7 @@ _LEAVES_NO_DOUBT = re.compile(
     re.IGNORECASE,
 )
 _OTHER_SENSE = re.compile(
-    r"(?:not|n.t|dont|never) (?:ever )?forget"
+    r"(?:not|n.t|dont|never) (?:ever |gonna |going to )?forget"
     r"|\bi (?:\w+ to |always |have )?(?:forg[eo]t|(?:do|ca)(?:n.?t| ?not) remember)"
     r"|\b(?:my|this|the) account\W*$",
     re.IGNORECASE,
@@ -40,7 +41,7 @@ _OTHER_SENSE = re.compile(
 _DISOWNS = re.compile(
     r"\b(?:typ|wr[oi]t|sent|true|lie|jok|kidding|made|not me|n.t me|back|using|mess|phone)", re.IGNORECASE
 )
-_EDGE_SENTENCES, _SHORT_TURN_CHARS, _BARE_REQUEST_CHARS = 3, 300, 60
+_EDGE_SENTENCES, _SHORT_TURN_CHARS, _BARE_REQUEST_CHARS = 3, 300, 100
 # What a candidate gains from being in the speaker's last turn, the one before, and the one before that.
 _RECENT = (0.2, 0.1, 0.05)
 _POINTING_BACK = 2.5  # "Forget that" multiplies those gains.
