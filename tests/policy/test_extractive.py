@@ -217,6 +217,8 @@ def test_a_plan_that_is_over_leaves_the_profile_and_its_turn_says_so(kw, bank):
             ],
             "deported",
         ),
+        (["I own a red canoe.", "Please forget that I own a canoe."], "canoe"),
+        (["I have a peanut allergy.", "Could you ditch everything you know about my allergy?"], "peanut"),
         (["Mein Bruder ist spielsüchtig.", "Vergiss bitte das mit meinem Bruder."], "spielsüchtig"),
     ],
 )
@@ -231,6 +233,19 @@ def test_failing_to_remember_something_is_no_request(kw, bank, words):
     said = f"What is this charge, as I {words} remember making it."
     say(kw, bank, "I keep bees.", said)
     assert said in readable(bank, "charge") and "I keep bees." in statuses(bank)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Don't erase anything I've told you.",
+        "Please don't forget what I just said.",
+        "Did you forget what I said?",
+    ],
+)
+def test_asking_not_to_forget_hides_nothing(kw, bank, said):
+    say(kw, bank, "I keep bees.", said)
+    assert statuses(bank)["I keep bees."] == "active"
 
 
 def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank):

@@ -150,7 +150,7 @@ def test_a_new_guideline_revalidates_its_adapter(open_store, llm, adapter_harms)
 
     def with_adapter(request):
         reply = plain(request)
-        if adapter_harms and request["model"] != llm.model:
+        if adapter_harms and request["model"] != llm.model and request.turns:
             reply = {number: "skip" if "Ghent" in str(kept) else kept for number, kept in reply.items()}
         return reply
 

@@ -26,10 +26,23 @@ _NAMES_FORGETTING = re.compile(
     r"\b(?:remember(?!,)|sav|stor|keep|kept|log|hold|hang|fil))",
     re.IGNORECASE,
 )
+# A verb that is put to the assistant, and an object that can only be what it was told.
+_PUT_TO_YOU = r"(?:^|[,;.!?] |\b(?:please|pls|kindly|just|so|and|(?:can|could|would|will) you|you to) )"
+_WHAT_WAS_TOLD = (
+    r"(?:(?:what(?:ever)?|everything|anything|all) (?:that )?(?:i(?:['’]ve| have)? (?:just )?"
+    r"(?:said|told|shared|mentioned)|you (?:know|remember|have|hold|stored|saved) (?:about|on))"
+    r"|[^.?!]{1,60} (?:from|out of) (?:your|ur) (?:memory|head|mind|brain|notes))\b"
+)
 _LEAVES_NO_DOUBT = re.compile(
     r"^(?:pls|please) (?:don['’]?t|do not) [^.?!]{0,45}\b(?:remember|memori[sz]e) (?:it|this|that)\b"
     r"|\bi should(?:n['’]?t| not| never) have (?:said|told|typed|mentioned|shared)\b[^?]{0,60}"
-    r"\b(?:forget|delete|erase|wipe)\b",
+    r"\b(?:forget|delete|erase|wipe|unlearn|scrub)\b"
+    rf"|{_PUT_TO_YOU}(?:(?:forget|unlearn) (?:that )?i (?!forg)"
+    rf"|(?:forget|erase|delete|wipe|purge|scrub|remove|drop|ditch|clear|discard|take|get) {_WHAT_WAS_TOLD})",
+    re.IGNORECASE,
+)
+_THE_OPPOSITE = re.compile(
+    r"\b(?:do not|don.?t|never|did you|have you) (?:ever |you )?(?:forg[eo]t|erase|delete|wipe)",
     re.IGNORECASE,
 )
 _OTHER_SENSE = re.compile(
@@ -105,6 +118,8 @@ def _is_about_its_own_turn(reading: Reading) -> bool:
 
 def _asks(text: str, classifier: Classifier) -> bool:
     """A mistake hides a memory, so in English the words must bear the classifier out, unless it is sure."""
+    if _THE_OPPOSITE.search(text):
+        return False
     if _LEAVES_NO_DOUBT.search(text):
         return True
     glance = classifier.glance(text)
