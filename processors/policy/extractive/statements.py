@@ -120,7 +120,7 @@ def _belong(first: Scored, second: Scored) -> bool:
         is_news = max(first.reading.change, second.reading.change) > 0.5
         return is_news and not _OPENS_WITH_SPEAKER.match(second.sentence.text)
     is_part = weaker.score > _JOINED_FROM or weaker.reading.chance("value") > 0.1
-    return is_part and stronger.score > KEPT_FROM
+    return is_part and stronger.score > KEPT_FROM and not weaker.sentence.text.endswith(QUESTION_MARKS)
 
 
 def _statement(turn: TurnRow, group: list[Scored], classifier: Classifier) -> Statement:
