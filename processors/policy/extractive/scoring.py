@@ -28,6 +28,7 @@ _FIRST_PERSON = re.compile(  # In a chat, "I" is often left out, as it is from a
     r"\b(?:i|im|ive|my|mine|we|us|our|ours)\b|^(?:have|got|been|had|am|can'?t|diagnosed|born|remember)\b",
     re.IGNORECASE,
 )
+_ASKS = re.compile(r"(?:is|are|does) ", re.IGNORECASE)  # People often leave the question mark out.
 _STATEMENT_END = re.compile(r"[,;:.!] | [-–—] |[，、：。！]")
 
 
@@ -89,7 +90,7 @@ def _judged(sentence: Sentence, read: Callable[[str], Reading], impersonal_doubt
     doubt = _DOUBT if reading.language == "en" else _FOREIGN_DOUBT
     if text.endswith(":") or (" " not in text and text.isascii()):  # A heading, a link or a lone word.
         doubt += _FRAGMENT_DOUBT
-    elif text.endswith(QUESTION_MARKS) and not _STATEMENT_END.search(text):
+    elif (text.endswith(QUESTION_MARKS) or _ASKS.match(text)) and not _STATEMENT_END.search(text):
         doubt += _QUESTION_DOUBT
     else:
         doubt -= reading.core * (_NEED_CREDIT if reading.section == "health" else _INSTRUCTION_CREDIT)
