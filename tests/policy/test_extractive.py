@@ -248,6 +248,15 @@ def test_asking_not_to_forget_hides_nothing(kw, bank, said):
     assert statuses(bank)["I keep bees."] == "active"
 
 
+@pytest.mark.parametrize(
+    "said",
+    ["Take what I said and turn it into an email.", "Take everything you know about me and write a bio."],
+)
+def test_asking_to_use_what_was_said_hides_nothing(kw, bank, said):
+    say(kw, bank, "I keep bees.", said)
+    assert statuses(bank)["I keep bees."] == "active"
+
+
 def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank):
     bank.add(["I earn 91k a year.", "I live in Ghent.", "I keep bees."], time="2026-01-01T09:00:00Z")
     kw.flush()

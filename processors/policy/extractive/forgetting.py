@@ -38,7 +38,7 @@ _LEAVES_NO_DOUBT = re.compile(
     r"|\bi should(?:n['’]?t| not| never) have (?:said|told|typed|mentioned|shared)\b[^?]{0,60}"
     r"\b(?:forget|delete|erase|wipe|unlearn|scrub)\b"
     rf"|{_PUT_TO_YOU}(?:(?:forget|unlearn) (?:that )?i (?!forg)"
-    rf"|(?:forget|erase|delete|wipe|purge|scrub|remove|drop|ditch|clear|discard|take|get) {_WHAT_WAS_TOLD})",
+    rf"|(?:forget|erase|delete|wipe|purge|scrub|remove|ditch|clear|discard) {_WHAT_WAS_TOLD})",
     re.IGNORECASE,
 )
 _THE_OPPOSITE = re.compile(
