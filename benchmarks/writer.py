@@ -93,7 +93,7 @@ def main():
         "LoCoMo": [[("user", t["text"]) for chat in locomo.values() if isinstance(chat, list) for t in chat]],
         "Distractors": [[(t["role"], t["content"]) for t in chat["conversation"]] for chat in distractors],
     }
-    model = OnnxModel(ENCODER, lambda tokens: tokens.mean(axis=0))
+    model = OnnxModel(ENCODER)
     write([[("user", "I moved to Ghent yesterday.")]], model)  # Loads everything.
     for name, histories in sets.items():
         memories, ratio = write(histories, model)

@@ -115,7 +115,7 @@ def _embedder(settings: Settings) -> Verdicts:
 
 
 def _reranker(name: str) -> Verdicts:
-    OnnxModel(name, lambda logits: logits[-1:]).run([(_SAMPLE, _SAMPLE)])
+    OnnxModel(name).run([(_SAMPLE, _SAMPLE)])
     yield "ok", f"{name} loads and scores."
 
 

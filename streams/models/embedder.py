@@ -45,7 +45,7 @@ def open_embedder(settings: RecallSettings) -> Embedder:
 @cache
 def local_embedder(name: str) -> Embedder:
     """Every store that a process opens shares one copy of the model."""
-    return CachingEmbedder(name, OnnxModel(name, lambda tokens: tokens.mean(axis=0)).run)
+    return CachingEmbedder(name, OnnxModel(name).run)
 
 
 class CachingEmbedder:
@@ -64,9 +64,9 @@ class CachingEmbedder:
             vectors = {key: self._recent[key] for key in keys if key in self._recent}
         if missing := {key: start for key, start in zip(keys, starts, strict=True) if key not in vectors}:
             fresh = self._compute(list(missing.values()))
-            vectors |= {
-                key: row / (np.linalg.norm(row) or 1) for key, row in zip(missing, fresh, strict=True)
-            }
+            lengths = np.sqrt(np.square(fresh).sum(axis=1, keepdims=True))
+            # Each is copied, so that one in the cache does not keep the others of its call in memory.
+            vectors.update(zip(missing, map(np.copy, fresh / np.where(lengths, lengths, 1)), strict=True))
         self._remember(vectors)
         return np.array([vectors[key] for key in keys], dtype=np.float32)
 

@@ -4,8 +4,9 @@ import errno
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -17,32 +18,39 @@ from keepworth.streams.stages.runner import map_in_threads
 
 MAX_TOKENS = 256
 _BATCH_TOKENS = 512
-_MAX_THREADS = 4
-
-Pool = Callable[[Dense], Dense]
+_MAX_THREADS, _TOKENS_PER_THREAD = 4, 150
+_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_TEXTS_AT_ONCE = 256  # Bounds the memory for their tokens' vectors.
 
 
 class OnnxModel:
-    """`pool` turns the model's output for one text, without padding, into that text's result."""
+    """An encoder gives a text the mean of its tokens' vectors, and a classifier gives it its logits."""
 
-    def __init__(self, name: str, pool: Pool) -> None:
+    def __init__(self, name: str) -> None:
         source, _, file = name.rpartition(":") if name.endswith(".onnx") else ("", "", "")
         self._source, self._file = (source, file) if source else (name, "onnx/model.onnx")
-        self._pool = pool
         self._loading = threading.Lock()
         # An int8 model scales activations over its whole input, so texts in a batch would affect each other.
         self._batch_tokens = 0 if re.search("q|int8", Path(self._file).name) else _BATCH_TOKENS
 
     def run(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> Dense:
         """One row for each text or pair, which does not depend on the others."""
+        starts = range(0, len(texts), _TEXTS_AT_ONCE)
+        return np.concatenate([self._run(texts[start : start + _TEXTS_AT_ONCE]) for start in starts])
+
+    def _run(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> Dense:
+        """All are pooled in one call, since after each call NumPy may have to wait for the GIL."""
         with self._loading:
-            tokenizer, _ = self._loaded
+            tokenizer, _, _ = self._loaded
         encodings = [tokenizer.encode(*((text,) if isinstance(text, str) else text)) for text in texts]
         order = sorted(range(len(texts)), key=lambda at: -len(encodings[at]))
         batches = list(self._batches([encodings[at] for at in order]))
-        threads = min(len(batches) // 2, os.cpu_count() or 1, _MAX_THREADS)
-        results = map_in_threads("onnx", self._infer, batches, threads)
-        return np.concatenate(results)[np.argsort(order)]
+        threads = min(sum(map(len, encodings)) // _TOKENS_PER_THREAD, os.cpu_count() or 1, _MAX_THREADS)
+        outputs = chain.from_iterable(map_in_threads("onnx", self._infer, batches, threads))
+        by_text = [rows for _, rows in sorted(zip(order, outputs, strict=True))]
+        sizes = list(map(len, by_text))
+        sums = np.add.reduceat(np.concatenate(by_text), [0, *accumulate(sizes[:-1])])
+        return np.asarray(sums / np.array(sizes, np.float32)[:, None])
 
     def _batches(self, longest_first: list[Any]) -> Iterator[list[Any]]:
         start = 0
@@ -51,18 +59,19 @@ class OnnxModel:
             yield longest_first[start : start + size]
             start += size
 
-    def _infer(self, batch: list[Any]) -> Dense:
-        _, session = self._loaded
-        ids, mask, types = np.zeros((3, len(batch), len(batch[0])), dtype=np.int64)
-        for row, encoding in enumerate(batch):
-            size = len(encoding)
-            ids[row, :size], mask[row, :size], types[row, :size] = encoding.ids, 1, encoding.type_ids
-        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-        outputs = session.run(None, {given.name: feed[given.name] for given in session.get_inputs()})[0]
-        return np.stack([self._pool(out[: len(text)]) for out, text in zip(outputs, batch, strict=True)])
+    def _infer(self, batch: list[Any]) -> list[Dense]:
+        """For each text, a row for each of its tokens or one for the whole."""
+        _, session, inputs = self._loaded
+        for encoding in batch[1:]:
+            encoding.pad(len(batch[0]))
+        feed = {name: np.array([getattr(each, _INPUTS[name]) for each in batch], np.int64) for name in inputs}
+        outputs = session.run(None, feed)[0]
+        if outputs.ndim == 2:
+            return list(outputs[:, None])
+        return [rows[: sum(text.attention_mask)] for rows, text in zip(outputs, batch, strict=True)]
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _loaded(self) -> tuple[Any, Any, list[str]]:
         for switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):  # Both are read on import.
             os.environ.setdefault(switch, "1")
         import onnxruntime
@@ -79,7 +88,7 @@ class OnnxModel:
             raise InvalidError(f"The model {self._source} cannot be loaded: {error}") from error
         tokenizer.no_padding()
         tokenizer.enable_truncation(MAX_TOKENS)
-        return tokenizer, session
+        return tokenizer, session, [given.name for given in session.get_inputs()]
 
     def _find(self, file: str) -> str:
         if (folder := Path(self._source).expanduser()).is_dir():

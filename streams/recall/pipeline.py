@@ -115,16 +115,17 @@ def _with_evidence(
 def _reranked(model: str, query: str, found: list[ScoredRow]) -> list[ScoredRow]:
     best = found[:RERANKED]
     texts = [f"{each.row.speaker}: {each.row.text}" if each.row.speaker else each.row.text for each in best]
-    logits = _reranker(model).run([(query[:_RERANKED_QUERY_CHARS], text[:EMBEDDED_CHARS]) for text in texts])
+    pairs = [(query[:_RERANKED_QUERY_CHARS], text[:EMBEDDED_CHARS]) for text in texts]
+    logits = _reranker(model).run(pairs)[:, -1]
     # Measured from the worst, so that none falls below the candidates that were not read.
-    for each, logit in zip(best, (logits - logits.min())[:, 0].tolist(), strict=True):
+    for each, logit in zip(best, (logits - logits.min()).tolist(), strict=True):
         each.rescore(each.signals | {"reranker": _RERANKER_WEIGHT * logit})
     return newer_first(sorted(found, key=lambda each: -each.total))
 
 
 @cache
 def _reranker(model: str) -> OnnxModel:
-    return OnnxModel(model, lambda logits: logits[-1:])
+    return OnnxModel(model)
 
 
 def memory_hit(row: Memory, bank: str = "") -> Hit:

@@ -33,11 +33,14 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 def map_in_threads(name: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """For work that releases the GIL."""
-    if threads < 2 or not threading.main_thread().is_alive():  # Python starts no pool while it is exiting.
-        return list(map(work, items))
-    with ThreadPoolExecutor(threads, f"keepworth-{name}") as pool:
-        return list(pool.map(work, items))
+    """For work that releases the GIL. The items are dealt out in turn, and the caller's thread has a share."""
+    if (threads := min(threads, len(items))) < 2 or not threading.main_thread().is_alive():
+        return list(map(work, items))  # Python starts no pool while it is exiting.
+    with ThreadPoolExecutor(threads - 1, f"keepworth-{name}") as pool:
+        own, *others = (map(work, items[first::threads]) for first in range(threads))
+        waiting = pool.map(list, others)
+        shares = [list(own), *waiting]
+    return [shares[at % threads][at // threads] for at in range(len(items))]
 
 
 class Runner:

@@ -37,14 +37,14 @@ def counting_model(tmp_path):
 
 
 def test_a_vector_does_not_depend_on_its_batch():
-    model = OnnxModel(load_settings().embedder, lambda tokens: tokens.mean(axis=0))
+    model = OnnxModel(load_settings().embedder)
     texts = [*SMALL_TALK, "word " * 400]
     assert np.array_equal(model.run(texts), np.concatenate([model.run([text]) for text in texts]))
 
 
 def test_batches_come_back_in_the_order_given(counting_model):
     counts = [3, 90, 1, 200, 40, 7] * 4
-    logits = OnnxModel(counting_model, lambda out: out).run(["sky " * count for count in counts])
+    logits = OnnxModel(counting_model).run(["sky " * count for count in counts])
     assert logits[:, 0].tolist() == [5 * count for count in counts]
 
 
