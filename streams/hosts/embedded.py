@@ -27,6 +27,7 @@ from keepworth.streams.tables.owned import OwnedPartitions
 from keepworth.streams.tables.partition import Partition
 
 SETTLE_S = 2.0
+MAX_UNFOLDED_RECORDS = 3_000  # Enough that the fold does not run dry, which would end its shared commit.
 _STEP_EVENTS = 100
 
 
@@ -75,7 +76,7 @@ def assemble(
         journal,
         partial(find_resent, index),
         passive=settings.passive,
-        unfolded=lambda: journal.end(0) - fold.reached,
+        fold_is_behind=lambda: journal.end(0) - fold.reached > MAX_UNFOLDED_RECORDS,
     )
     host = Host(Node(settings, intake, journal, index, embedder, progress), runner, resources)
     host.add_stages(partitions, fold)

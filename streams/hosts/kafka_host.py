@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from keepworth.streams.hosts.faust_app import FaustApp
 
 UPKEEP_S, WATCH_S = 5.0, 1.0
+MAX_UNFOLDED_RECORDS = 1_500
 
 
 class KafkaHost(Host):
@@ -60,7 +61,7 @@ class KafkaHost(Host):
             journal,
             resent,
             passive=settings.passive,
-            unfolded=self._unfolded,
+            fold_is_behind=self._fold_is_behind,
             append_briefly=journal.append_briefly,
         )
         self.topics = resources.enter_context(closing(IntakeTopics(journal)))
@@ -112,10 +113,11 @@ class KafkaHost(Host):
         if self._checkpoints:
             self._checkpoints.replace(partition)
 
-    def _unfolded(self) -> int:
-        """Of our own partitions, since we cannot tell how far another worker's fold has come."""
+    def _fold_is_behind(self) -> bool:
+        """In our own partitions, since we cannot tell how far another worker's fold has come."""
         written, ours = self._journal.written, self.partitions.ready() if self.partitions else ()
-        return sum(max(each.behind, written.get(each.number, 0) - each.head.position) for each in ours)
+        unfolded = (max(each.behind, written.get(each.number, 0) - each.head.position) for each in ours)
+        return sum(unfolded) > MAX_UNFOLDED_RECORDS
 
     def _work(self) -> None:
         from keepworth.streams.hosts.faust_app import FaustApp  # An API node has no use for Faust.

@@ -8,6 +8,8 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode.threads import WorkerThread
 
+_PAUSED_POLL_S = 60.0  # A new assignment wakes the fetcher anyway.
+
 
 class _DaemonThread(WorkerThread):
     """A program that forgets to close its connection must still be able to exit."""
@@ -24,6 +26,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         """The consumer only holds our place in the group. Unless it is paused, it fetches records too."""
         consumer = self._ensure_consumer()
         consumer.pause(*consumer.assignment())
+        consumer._fetcher._fetcher_timeout = _PAUSED_POLL_S
         await super().on_partitions_assigned(assigned, generation_id)
 
 

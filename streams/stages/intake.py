@@ -21,15 +21,15 @@ from keepworth.streams.journal.base import Journal
 from keepworth.streams.stages.resent import FindResent
 
 BULK_EVENTS = 1_000
-MAX_UNFOLDED_RECORDS, MAX_WAIT_FOR_FOLD_S = 3_000, 3.0
+MAX_WAIT_FOR_FOLD_S = 3.0
 Append = Callable[[Sequence[Event]], None]
 
 
 class IntakeStage:
     """Safe to call from any thread. `active` is false until a passive node first sends or flushes.
 
-    `unfolded` counts the records that this node has yet to fold. `append_briefly` is for a journal on other
-    servers: an append that does not wait out their failures.
+    Large batches wait while `fold_is_behind`. `append_briefly` is for a journal on other servers: an append
+    that does not wait out their failures.
     """
 
     def __init__(
@@ -38,13 +38,13 @@ class IntakeStage:
         find_resent: FindResent,
         *,
         passive: bool,
-        unfolded: Callable[[], int] = lambda: 0,
+        fold_is_behind: Callable[[], bool] = lambda: False,
         append_briefly: Append | None = None,
     ) -> None:
         self._append_briefly = append_briefly
         self.checks = Intake(_SharedBaselines())
         self.active = not passive
-        self._journal, self._find_resent, self._unfolded = journal, find_resent, unfolded
+        self._journal, self._find_resent, self._fold_is_behind = journal, find_resent, fold_is_behind
 
     def activate(self) -> None:
         self.active = True
@@ -74,7 +74,7 @@ class IntakeStage:
     def await_room(self, events: int) -> None:
         """The fold works in order, so an import that ran far ahead of it would delay everyone's changes."""
         deadline = time.monotonic() + (MAX_WAIT_FOR_FOLD_S if events >= BULK_EVENTS else 0)
-        while time.monotonic() < deadline and self._unfolded() > MAX_UNFOLDED_RECORDS:
+        while time.monotonic() < deadline and self._fold_is_behind():
             time.sleep(0.02)
 
     def record(self, event: Event, caller: Caller, *, awaited: bool = False, briefly: bool = False) -> Event:

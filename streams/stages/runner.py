@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Notices = Callable[[], Sequence[Problem]]
 SWITCH_INTERVAL_S = 0.001
+UNNEEDED_IDLE_S = 5.0
 MIN_BACKOFF_S, MAX_BACKOFF_S = 0.1, 10.0
 
 
@@ -33,7 +34,7 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 def map_in_threads(name: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """For work that releases the GIL. The items are dealt out in turn, and the caller's thread has a share."""
+    """For work that releases the GIL. The items are dealt out, and the caller's thread has a share."""
     if (threads := min(threads, len(items))) < 2 or not threading.main_thread().is_alive():
         return list(map(work, items))  # Python starts no pool while it is exiting.
     with ThreadPoolExecutor(threads - 1, f"keepworth-{name}") as pool:
@@ -69,9 +70,9 @@ class Runner:
     ) -> None:
         """After a step that did work, the stages in `wakes` are woken, each only if its own `when` says so.
 
-        An idle stage steps every `idle_s`, or with 0 does its own waiting. For `gather_s` after it has
-        worked, a `nudge` leaves it be. `notices` names trouble that it is handling by itself, without
-        raising.
+        An idle stage steps every `idle_s`, less often while `when` is false, or with 0 does its own waiting.
+        For `gather_s` after it has worked, a `nudge` leaves it be. `notices` names trouble that it is
+        handling by itself, without raising.
         """
 
         def wake_followers() -> None:
@@ -194,7 +195,7 @@ class _Job:
             if self.failure:
                 await asyncio.sleep(self._backoff_s)
             else:
-                timer = loop.call_later(self.idle_s, woken.set)
+                timer = loop.call_later(self._pause_s(), woken.set)
                 await woken.wait()
                 timer.cancel()
 
@@ -213,7 +214,10 @@ class _Job:
             elif was_gathering and not self.gathering:
                 continue  # A nudge may have been ignored since the last step.
             elif not self._stopping.is_set():
-                self._woken.wait(self.gather_s if self.gathering else self.idle_s)
+                self._woken.wait(self.gather_s if self.gathering else self._pause_s())
+
+    def _pause_s(self) -> float:
+        return self.idle_s if self.when() else max(self.idle_s, UNNEEDED_IDLE_S)
 
     def _drain(self) -> bool:
         """Step until there is no work, and say whether there was any."""

@@ -130,7 +130,7 @@ def test_the_tails_deliver_live_records_in_any_compression(site, monkeypatch, co
 
 def test_an_import_through_a_topic_waits_for_the_fold(tmp_path, kafka, monkeypatch):
     monkeypatch.setattr(intake, "BULK_EVENTS", 1)
-    monkeypatch.setattr(intake, "MAX_UNFOLDED_RECORDS", 0)
+    monkeypatch.setattr("keepworth.streams.hosts.kafka_host.MAX_UNFOLDED_RECORDS", 0)
     monkeypatch.setattr(intake, "MAX_WAIT_FOR_FOLD_S", 600)
     folding, apply = threading.Event(), JournalSource.apply
     with keepworth.connect(tmp_path, **kafka) as kw, keepworth.Producer(**kafka) as producer:

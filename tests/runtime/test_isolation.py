@@ -21,7 +21,7 @@ from keepworth.server import app
 from keepworth.server.auth import Guard
 from keepworth.server.capacity import THREADS_PER_TENANT
 from keepworth.streams.hosts import embedded
-from keepworth.streams.stages import evolver, intake
+from keepworth.streams.stages import evolver
 from keepworth.streams.stages.intake import BULK_EVENTS
 from keepworth.streams.stages.runner import spawn
 from tests.support.kafka import eventually
@@ -166,7 +166,7 @@ def test_a_key_s_flush_waits_for_its_own_tenant_and_an_operator_s_for_all(kw, ga
 
 
 def test_an_import_cannot_run_far_ahead_of_the_fold_and_an_add_passes_it(kw, monkeypatch):
-    monkeypatch.setattr(intake, "MAX_UNFOLDED_RECORDS", BULK_EVENTS - 1)
+    monkeypatch.setattr("keepworth.streams.hosts.embedded.MAX_UNFOLDED_RECORDS", BULK_EVENTS - 1)
     host, outcome = kw.transport.host, {"type": "outcome", "bank": "big", "task": "t", "success": 1}
     host.runner.stop("fold")
     kw.send([outcome] * BULK_EVENTS)

@@ -12,7 +12,7 @@ from keepworth.processors.intake.admit import require_small
 from keepworth.schemas.errors import InvalidError
 
 T = TypeVar("T")
-BATCH_EVENTS = 2_000
+BATCH_EVENTS = 1_000
 BATCH_BYTES = 4 << 20
 
 
