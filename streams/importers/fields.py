@@ -90,7 +90,9 @@ class Fields:
             return "/".join(filter(None, parts)) if all(parts) else None
         for scope in self.scopes:
             for key in usual:
-                if key in scope and not isinstance(scope[key], list) and (name := name_of(scope[key])):
+                if key not in scope or (scope is self.top and self.options.holds_words(key)):
+                    continue
+                if not isinstance(scope[key], list) and (name := name_of(scope[key])):
                     return name
         return None
 

@@ -51,6 +51,11 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def role_names(self) -> dict[str, str]:
         return _roles(self.roles) if self.roles else ROLES
 
+    def holds_words(self, key: str) -> bool:
+        """Whether a flag names this field as what was said. Then it is no id, though it is called `user`."""
+        paths = self.messages_field or self.text_field
+        return paths is not None and key in map(plain, paths.split(","))
+
 
 class Success(Struct, frozen=True):
     """A field or score, and what counts as success in it. A scale is never guessed."""

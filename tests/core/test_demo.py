@@ -1,6 +1,10 @@
 import re
 
+import pytest
+
 import keepworth
+from keepworth.demo import clear_folder
+from keepworth.schemas.errors import InvalidError
 from tests.support.processes import run_cli
 
 
@@ -18,7 +22,18 @@ def test_the_demo_tells_its_story_and_spares_the_users_store(tmp_path):
         assert playbook.recall("How do I refund a card payment?").hits[0].id == "refund-button"
 
 
-def test_the_demo_refuses_a_folder_with_other_files(tmp_path):
-    (tmp_path / "journal").mkdir()
-    result = run_cli("demo", "--data", tmp_path)
-    assert (result.returncode, (tmp_path / "journal").exists()) == (2, True)
+@pytest.mark.parametrize("file", ["notes", "demo"])
+def test_the_demo_refuses_a_folder_with_other_files(tmp_path, file):
+    (tmp_path / "src").mkdir()
+    (tmp_path / file).touch()
+    with pytest.raises(InvalidError, match="not a demo's"):
+        clear_folder(tmp_path)
+    assert (tmp_path / "src").exists()
+
+
+def test_a_second_demo_removes_only_the_first_one_s_store(tmp_path):
+    clear_folder(tmp_path)
+    for name in ("journal", "training", "src"):
+        (tmp_path / name).mkdir()
+    clear_folder(tmp_path)
+    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["src"]

@@ -112,6 +112,15 @@ def test_named_columns_and_roles(reading):
     assert pairs.said == 2 * result.said
 
 
+def test_a_field_that_is_named_as_the_words_is_no_id(reading):
+    pair = {"user": "I live in Ghent.", "assistant": "Noted."}
+    flags = {"messages_field": "user,assistant"}
+    assert "names no user" in reading(lines(pair), **flags).problems[0]
+    assert {event["bank"] for event in reading(lines(pair | {"username": BANK}), **flags).events} == {BANK}
+    chat = reading(lines({"user": BANK, "conversation": json.dumps(PLAIN)}), messages_field="conversation")
+    assert chat.said == SAID and "conversation" not in chat.events[0]
+
+
 def test_a_mistyped_field_is_reported(reading):
     (problem,) = reading(SHAPES["openai.jsonl"], success_field="rewrad").problems
     assert "--success-field 'rewrad'" in problem
@@ -205,6 +214,15 @@ def test_a_trace_of_two_users_lends_its_name_to_no_span(reading):
     child = span(logs.chat_span(), 3, parentSpanId=users[1]["spanId"])
     result = reading(lines(traces(*users, child, span(logs.chat_span(), 4))))
     assert {event.get("bank") for event in result.events} == {"b", None} and len(result.dead) == 1
+
+
+def test_message_events_outside_any_span_stay_with_their_users(reading):
+    records = [
+        logs.log_record("gen_ai.user.message", {"user.id": user}, 0, "", body={"stringValue": f"I am {user}"})
+        for user in "ab"
+    ]
+    events = reading(lines(logs.logs(*records))).events
+    assert [(event["bank"], event["text"]) for event in events] == [("a", "I am a"), ("b", "I am b")]
 
 
 def test_mem0_memories_keep_their_ids(reading):

@@ -27,6 +27,8 @@ def command(
     """List the input that was refused, with the reasons."""
     from keepworth.calls.dead_letters import DismissDeadLetter, RetryDeadLetter
 
+    if retry and dismiss:
+        raise click.UsageError("Give --retry or --dismiss, not both.")
     stayed = 0
     with connected(settings) as kw:
         letters = kw.dead_letters(limit=limit, offset=offset)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import click
 
-from keepworth.cli._command import Command, connected, last_moment
+from keepworth.cli._command import Command, connected, last_moment, require_store
 from keepworth.schemas.settings import Settings
 
 
@@ -17,6 +17,7 @@ def command(settings: Settings, bank: str | None, until: datetime | None) -> Non
     """Print the journal as JSON Lines, which `ingest` takes back."""
     from keepworth.calls.journal import Export
 
+    require_store(settings)
     with connected(settings) as kw:
         sys.stdout.buffer.writelines(line + b"\n" for line in kw.call(Export(bank=bank, until=until)))
         sys.stdout.buffer.flush()

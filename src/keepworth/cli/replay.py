@@ -14,6 +14,7 @@ from keepworth.cli._command import (
     print_json,
     print_table,
     progress,
+    require_store,
 )
 from keepworth.schemas.api.memories import MemoryView
 from keepworth.schemas.api.reports import Replayed
@@ -47,6 +48,8 @@ def command(
     tried = _fold_values(settings, settings.model_fields_set)
     if rebuild:
         factory.rebuild(settings)
+    else:
+        require_store(settings)
     patience = {} if "timeout_s" in settings.model_fields_set else {"timeout_s": _PATIENCE_S}
     with connected(settings.model_copy(update=patience | ({} if rebuild else _live(settings)))) as kw:
         if rebuild:

@@ -13,8 +13,9 @@ import msgspec
 
 from keepworth.schemas.errors import InvalidError
 from keepworth.sdk.client import Keepworth, connect
-from keepworth.streams.storage.damage import Seal
-from keepworth.streams.storage.data_folder import own_folder
+from keepworth.streams.stages.purge import TRAINING_FOLDER
+from keepworth.streams.storage.damage import PARTS, Seal
+from keepworth.streams.storage.data_folder import holds_store, own_folder
 
 WEEKS, STALE_AFTER_WEEK, TICKETS_A_DAY = 6, 2, 12
 Say = Callable[[str], None]
@@ -65,14 +66,16 @@ def run_demo(folder: Path, say: Say) -> bool:
 
 
 def clear_folder(folder: Path) -> None:
+    """Remove an earlier demo's store, and nothing else."""
     marker = folder / "demo"
-    if folder.is_dir() and any(folder.iterdir()) and not marker.is_file():
+    if folder.is_dir() and any(folder.iterdir()) and not (marker.is_file() and holds_store(folder)):
         raise InvalidError(f"{folder} holds files that are not a demo's; name a new folder with --data.")
     with own_folder(folder):
         marker.touch()
         Seal(folder).remove()
-        for part in (path for path in folder.iterdir() if path.is_dir()):
-            shutil.rmtree(part)
+        for name in (*PARTS, TRAINING_FOLDER, "spool"):
+            if (folder / name).is_dir():
+                shutil.rmtree(folder / name)
 
 
 def _ago(days: float) -> datetime:

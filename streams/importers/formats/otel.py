@@ -47,7 +47,7 @@ def read_otlp(fields: Fields) -> list[ParsedRecord]:
     resources = listed(first_of(fields.top, ("resourcespans", "resourcelogs")))
     parsed_records: list[ParsedRecord] = []
     for resource in resources or [fields.top]:
-        for item in _joined(_items(resource)):
+        for item in _joined(_items(resource), fields.options):
             try:
                 parsed_records += _parsed(item, fields.options)
             except UNREADABLE as error:
@@ -74,16 +74,18 @@ def _items(resource: Item) -> Iterator[Item]:
                 yield {_TIMES[2]: first_of(item, _TIMES)} | event | ids | {"eventname": event.get("name")}
 
 
-def _joined(items: Iterator[Item]) -> Iterator[Item]:
-    """Gather the events that hold one message each into one item for their span."""
-    calls: dict[str, Item] = {}
+def _joined(items: Iterator[Item], options: Options) -> Iterator[Item]:
+    """Gather the events that hold one message each into one item for their span, or if none, their user."""
+    calls: dict[tuple[str | None, str | None, str | None], Item] = {}
     for item in items:
         name = item.get("eventname") or item["attributes"].get("event.name")
         if not (match := _MESSAGE_EVENT.fullmatch(str(name))):
             yield item
             continue
         body = _any_value(item.get("body")) or item["attributes"]
-        attributes = calls.setdefault(str(item.get("spanid")), item)["attributes"]
+        span = _hex(item.get("spanid"))
+        user = None if span else Fields(item["attributes"], options).bank(_BANKS)
+        attributes = calls.setdefault((_hex(item.get("traceid")), span, user), item)["attributes"]
         if match[1]:
             fields = body if isinstance(body, dict) else {"content": body}
             message = {key: fields.get(key) for key in ("content", "tool_calls", "id")}
