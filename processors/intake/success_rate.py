@@ -8,20 +8,20 @@ from xxhash import xxh3_64_hexdigest
 from keepworth.schemas.events import Outcome, Retrieval
 from keepworth.schemas.limits import CONTEXTS_PER_TENANT
 
-MEMORY_OUTCOMES = 100
-PRIOR_OUTCOMES = 4
-SEEDED_OUTCOMES = 25
-REMEMBERED_TASKS = 100_000
+_WINDOW_OUTCOMES = 100
+_PRIOR_OUTCOMES = 4
+_SEEDED_OUTCOMES = 25
+_REMEMBERED_TASKS = 100_000
 
 
 class _Rate(Struct, gc=False):
     value: float
-    outcomes: int = PRIOR_OUTCOMES
+    outcomes: int = _PRIOR_OUTCOMES
     learned: bool = False
 
     def add(self, success: float) -> None:
         """A plain mean at first, so that it settles quickly, and then a moving one."""
-        if self.outcomes < MEMORY_OUTCOMES:
+        if self.outcomes < _WINDOW_OUTCOMES:
             self.outcomes += 1
         self.value += (success - self.value) / self.outcomes
         self.learned = True
@@ -41,7 +41,7 @@ class Baselines:
         for context, value in rates.items():
             rate = self._rate(tenant, context)
             if not rate.learned and context in self._rates[tenant]:
-                rate.value, rate.outcomes = value, SEEDED_OUTCOMES
+                rate.value, rate.outcomes = value, _SEEDED_OUTCOMES
 
     def stamp(self, event: Retrieval | Outcome) -> None:
         """A task counts once, under the context that either of its events names."""
@@ -79,7 +79,7 @@ class Baselines:
         return rates.get(context) or rates[""]
 
     def _remember(self, key: int, seen: str | float | bool) -> None:
-        if len(self._tasks) >= REMEMBERED_TASKS:
+        if len(self._tasks) >= _REMEMBERED_TASKS:
             self._older, self._tasks = self._tasks, {}
         self._tasks[key] = seen
 
@@ -87,11 +87,11 @@ class Baselines:
 def remember_rate(rates: dict[str, float], context: str | None, expected: float, success: float) -> None:
     """The fold's own moving rates. It sees both events of a task, which an intake on Kafka may not."""
     rate = rates.get("", expected)
-    rates[""] = rate + (success - rate) / MEMORY_OUTCOMES
+    rates[""] = rate + (success - rate) / _WINDOW_OUTCOMES
     context = _opaque(context)
     if context and (context in rates or len(rates) <= CONTEXTS_PER_TENANT):
         rate = rates.get(context, expected)
-        rates[context] = rate + (success - rate) / SEEDED_OUTCOMES
+        rates[context] = rate + (success - rate) / _SEEDED_OUTCOMES
 
 
 def _opaque(context: str | None) -> str:

@@ -37,10 +37,10 @@ def tool_row_id(notes: SpillMap, file: int, event: Event, occasion: str | None) 
 
 def amended(outcome: Event, **changes: str | None) -> Event:
     """An outcome with what flags add to it. Its id is new, so it replaces one imported without them."""
-    news = {name: value for name, value in changes.items() if value and outcome.get(name) != value}
-    if news and "id" in outcome:
-        news["id"] = digest_of(outcome["id"], news)[:_ID_BYTES].hex()
-    return outcome | news
+    added = {name: value for name, value in changes.items() if value and outcome.get(name) != value}
+    if added and "id" in outcome:
+        added["id"] = digest_of(outcome["id"], added)[:_ID_BYTES].hex()
+    return outcome | added
 
 
 def history_events(notes: SpillMap, file: int, parsed: ParsedRecord) -> tuple[list[Event], str | None]:

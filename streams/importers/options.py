@@ -74,7 +74,7 @@ class Success(Struct, frozen=True):
             return float(_COMPARISONS[self.comparison](number, self.bounds[0]))
         worst, best = self.bounds if len(self.bounds) == 2 else (0, 1)
         if number is not None and 0 <= (share := (number - worst) / (best - worst)) <= 1:
-            return abs(share)
+            return abs(share)  # Not -0.0, which a scale such as 5..1 gives.
         shown, name = repr(label if value is None else value)[:40], self.name
         raise NeedsFlagError(
             f"`{name}` is {shown}, not a number from {worst:g} to {best:g}; say what counts as success, "
@@ -92,7 +92,7 @@ def _success(rule: str) -> Success:
             return Success(name, labels=frozenset(map(_label, rest.split(","))))
         bounds = tuple(number for part in rest.split("..") if (number := number_of(part)) is not None)
         if len(bounds) == len(set(bounds)) == rest.count("..") + 1 == (2 if comparison[0] == "=" else 1):
-            return Success(name, comparison.strip("=") and comparison, bounds)
+            return Success(name, "" if comparison[0] == "=" else comparison, bounds)
     raise InvalidError(f"--success takes NAME, 'NAME>=4', 'NAME=1..5' or 'NAME=good,great'; got {rule!r}.")
 
 

@@ -31,13 +31,7 @@ class Record(Struct, gc=False):
 class ParsedRecord(Struct, kw_only=True):
     """What a record holds, before it has a bank and ids.
 
-    `turns` are a conversation from its start, or from `after` if that is set, with its tool turns uncut.
-    A turn whose text is not all its speaker's has their words in `said`; ids still follow from the text.
-    `events` stand by themselves, and `occasion` tells them from equal ones. `feedback` is for the outcomes
-    among them. `links` name the span, trace or session, nearest first, through which parsed records share a
-    bank; failing those, it is the `request_user` that the app named to the model's API. `step` says what part
-    of a trace this is, and `whole` that all the others came with it. `skipped` has a reason for each thing
-    that was passed over.
+    If only part of a turn's `text` is its speaker's own words, those are in `said`. Ids follow from `text`.
     """
 
     shape: str
@@ -45,17 +39,17 @@ class ParsedRecord(Struct, kw_only=True):
     conversation: str | None = None
     task: str | None = None
     time: datetime | None = None
-    turns: list[Event] = []
-    after: str | None = None
-    events: list[Event] = []
-    occasion: str | None = None
-    feedback: str | None = None
+    turns: list[Event] = []  # A conversation's history, with its tool turns uncut.
+    after: str | None = None  # What that history continues, if it does not begin at the start.
+    events: list[Event] = []  # Events that are no part of a history.
+    occasion: str | None = None  # The log's own id for them, which tells them from equal ones.
+    feedback: str | None = None  # For the outcomes among them.
     trace: str | None = None
-    links: list[str] = []
-    request_user: str | None = None
-    step: Literal["question", "call", "tool", "answer"] | None = None
-    whole: bool = False
-    skipped: list[str] = []
+    links: list[str] = []  # The span, trace and session through which records share a bank, nearest first.
+    request_user: str | None = None  # The `user` sent to the model's API: the bank if no link gives one.
+    step: Literal["question", "call", "tool", "answer"] | None = None  # Its part in a trace.
+    whole: bool = False  # The trace's other steps came in the same record.
+    skipped: list[str] = []  # A reason for each thing that was passed over.
     error: Exception | None = None
 
 

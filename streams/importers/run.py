@@ -11,8 +11,7 @@ from keepworth.streams.importers.records import Event, NeedsFlag, NeedsFlagError
 from keepworth.streams.importers.to_events import Reader
 from keepworth.streams.importers.trace_join import JOIN_WAIT_S
 
-# A file whose first records all want a flag gets one message, not a dead letter for every line.
-_PATIENCE_RECORDS = 1_000
+_MAX_NEEDING_FLAG = 1_000
 _SETTLE_EVERY_S = 5
 
 
@@ -37,10 +36,11 @@ class Import:
             try:
                 with open_raw(path) as stream:
                     self._earlier_bytes, self._raw = self.bytes_read, Counted(stream)
-                    yield from self._gated(self._file_events(path, self._raw))
+                    yield from self._unless_all_need_a_flag(self._file_events(path, self._raw))
             except (NeedsFlagError, OSError) as error:
                 self.problems.append(_problem_with(self.file, error))
-        yield from self.reader.settle() if self._read_any else self._gated(self.reader.settle())
+        rest = self.reader.settle()
+        yield from rest if self._read_any else self._unless_all_need_a_flag(rest)
 
     def follow(self, follower: FileFollower) -> Iterator[list[Event]]:
         """A batch whenever the files grow, and an empty one now and then, for as long as there are files."""
@@ -61,13 +61,14 @@ class Import:
         if record is None:
             self.reader.skipped["files with no records"] += 1
 
-    def _gated(self, events: Iterable[Event]) -> Iterator[Event]:
+    def _unless_all_need_a_flag(self, events: Iterable[Event]) -> Iterator[Event]:
+        """A file whose first records all need a flag gets one message, not a dead letter for every line."""
         held: list[Event] = []
         events = iter(events)
         for event in events:
             if isinstance(event, NeedsFlag):
                 held.append(event)
-                if len(held) == _PATIENCE_RECORDS:
+                if len(held) == _MAX_NEEDING_FLAG:
                     break
             elif event["type"] == "dead":
                 yield event

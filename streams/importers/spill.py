@@ -33,9 +33,8 @@ class SpillMap:
     def get(self, key: bytes) -> Any:
         value = self._recent.get(key) or self._older.get(key)
         if value is None and self._disk:
-            (value,) = self._disk.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchone() or [
-                None
-            ]
+            row = self._disk.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchone()
+            value = row and row[0]
         return value and _decode(value)
 
     def put(self, key: bytes, value: Any) -> None:
@@ -68,17 +67,17 @@ class SpillQueue:
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115 (`drain` closes it)
-        self.size = 0
+        self._count = 0
 
     def add(self, item: Any) -> None:
         pickle.dump(item, self._file)
-        self.size += 1
+        self._count += 1
 
     def drain(self) -> Iterator[list[Any]]:
         """The items, as many at a time as are safe to hold."""
         with self._file:
             batch, start = [], self._file.seek(0)
-            for _ in range(self.size):
+            for _ in range(self._count):
                 batch.append(pickle.load(self._file))
                 if self._file.tell() - start > _BATCH_BYTES:
                     yield batch

@@ -16,18 +16,12 @@ from keepworth.streams.importers.fields import Fields
 from keepworth.streams.importers.files import json_records
 from keepworth.streams.importers.formats import detect, native
 from keepworth.streams.importers.options import Options
-from keepworth.streams.importers.records import (
-    Event,
-    NeedsFlagError,
-    ParsedRecord,
-    Record,
-    dead_letter,
-)
+from keepworth.streams.importers.records import Event, NeedsFlagError, ParsedRecord, Record, dead_letter
 from keepworth.streams.importers.spill import SpillMap, SpillQueue
 from keepworth.streams.importers.trace_join import announce, join
 
 _DEEPEST_LIST = 2
-_OPTIONAL = ("bank", "conversation", "task", "time", "success", "context", "feedback")
+_FIELD_FLAGS = ("bank", "conversation", "task", "time", "success", "context", "feedback")
 _NO_BANK = "The record names no user; pass --bank NAME, or name its field with --bank-field."
 _NO_OUTCOME = "--teach found no outcomes to learn from; name the field or score with --success."
 _REPEATS = "turns that another record has too, or that an app wrote in the user's place"
@@ -49,9 +43,9 @@ class Reader:
         self.skipped: Counter[str] = Counter()
         self._notes = SpillMap()
         self._owners = owners or self._notes
-        self._unmatched = {name for name in _OPTIONAL if getattr(options, f"{name}_field")}
+        self._unmatched = {name for name in _FIELD_FLAGS if getattr(options, f"{name}_field")}
         self._has_outcomes = False
-        self._backlog: dict[bool, SpillQueue] = {}
+        self._backlog: dict[bool, SpillQueue] = {}  # By whether the records hold only outcomes.
 
     def read(self, record: Record, depth: int = 0) -> Iterator[Event]:
         value, source = record.value, record.source
@@ -63,7 +57,8 @@ class Reader:
                 value = self._amended({name: item for name, item in value.items() if name != "v"}, None)
             yield _checked(value, source)
         elif depth < _DEEPEST_LIST and (parts := detect.parts_of(value, self.options)) is not None:
-            self.skipped.update([] if parts else ["empty lists"])
+            if not parts:
+                self.skipped["empty lists"] += 1
             for number, part in enumerate(parts, 1):
                 yield from self.read(Record(record.file, f"{source}#{number}", part), depth + 1)
         else:
@@ -236,8 +231,9 @@ def _turn_order(parsed: ParsedRecord) -> tuple[int, float]:
 
 
 def _filled(parsed: ParsedRecord) -> set[str]:
+    """The `--NAME-field` flags for which this record has a value."""
     parts = [msgspec.structs.asdict(parsed), *parsed.events]
-    return {name for name in _OPTIONAL for part in parts if part.get(name) is not None}
+    return {name for name in _FIELD_FLAGS for part in parts if part.get(name) is not None}
 
 
 def _last_id(events: list[Event]) -> str:

@@ -47,7 +47,9 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         flags = {name: ctx.params.pop(f"setting_{name}", None) for name in Settings.model_fields}
         given = {name: value for name, value in flags.items() if value is not None}
-        ctx.params["settings"] = load_settings(**({"url": None} if "data" in given else {}) | given)
+        if "data" in given:  # A folder named by a flag outranks a URL from the environment.
+            given.setdefault("url", None)
+        ctx.params["settings"] = load_settings(**given)
         return super().invoke(ctx)
 
 

@@ -30,19 +30,19 @@ class Ingestion:
         self._files, self._others = listed_files(paths, settings.data)
         self._reader = Reader(options)
         self._import = Import(self._reader)
-        self._tally = ImportSummary(settings.chunk_tokens)
+        self._summary = ImportSummary(settings.chunk_tokens)
         self._following = False
 
     def run(self, *, follow: bool, dry_run: bool) -> IngestReport:
         if not self._files and not follow:
             raise InvalidError(f"{self._paths[0]} holds no .json, .jsonl, .csv, .tsv, .log or .gz file.")
-        with closing(self._reader), closing(self._tally):
+        with closing(self._reader), closing(self._summary):
             if dry_run:
                 for _ in self._events():
                     pass
-                tally = self._tally
-                report = self._report(Receipt(tally.events.total(), tally.refused, tally.refusals))
-                report.dry_run, report.cost, report.examples = True, tally.cost, tally.examples
+                summary = self._summary
+                report = self._report(Receipt(summary.events.total(), summary.refused, summary.refusals))
+                report.dry_run, report.cost, report.examples = True, summary.cost, summary.examples
                 return report
             if self._reader.options.teach and not follow and all(path.is_file() for path in self._files):
                 self._require_an_outcome()
@@ -61,6 +61,7 @@ class Ingestion:
         report = self._report(self._follow(kw) if follow else kw.send(self._events()))
         change = Counter(flush_with_progress(kw).counts)
         change.subtract(before.counts)
+        # A dead letter that an earlier import filed counts as a duplicate, but was not accepted.
         known_letters = max(0, report.refused - report.erased - change["dead_letters"])
         report.already_there = max(0, change["duplicates"] - known_letters)
         if change["dropped_after_erasure"]:
@@ -73,7 +74,7 @@ class Ingestion:
     def _events(self) -> Iterator[Event]:
         total = sum(path.stat().st_size for path in self._files if path.is_file())
         with progress("Reading") as show:
-            for number, event in enumerate(self._tally.counted(self._import.events(self._files))):
+            for number, event in enumerate(self._summary.counted(self._import.events(self._files))):
                 if number % _EVENTS_PER_UPDATE == 0:
                     share = f"{min(1, self._import.bytes_read / total):.0%}, " if total else ""
                     show(f"Reading {self._import.file}: {share}{number:,} events")
@@ -84,16 +85,16 @@ class Ingestion:
         follower = FileFollower(
             lambda: listed_files(self._paths, self._settings.data)[0], self._reader.options
         )
-        total, told = Receipt(), 0
+        total, printed = Receipt(), 0
         with suppress(KeyboardInterrupt, SystemExit), progress("Following") as show:
             for events in self._import.follow(follower):
-                total.add(receipt := kw.send(self._tally.counted(events)))
-                news = [f"{refusal.source}: {refusal.reason}" for refusal in receipt.refusals]
-                for line in news + self._import.problems[told:]:
+                total.add(receipt := kw.send(self._summary.counted(events)))
+                refusals = [f"{refusal.source}: {refusal.reason}" for refusal in receipt.refusals]
+                for line in refusals + self._import.problems[printed:]:
                     print_text(line, err=True)
-                told = len(self._import.problems)
+                printed = len(self._import.problems)
                 show(f"Following: {total.accepted:,} events, {total.refused:,} refused; Ctrl-C ends it")
-        total.add(kw.send(self._tally.counted(self._reader.settle())))
+        total.add(kw.send(self._summary.counted(self._reader.settle())))
         return total
 
     def _report(self, receipt: Receipt) -> IngestReport:
@@ -105,8 +106,8 @@ class Ingestion:
             problems.append("Nothing was read: the input holds no turns, outcomes or memories.")
         return IngestReport(
             shapes=dict(self._reader.shapes),
-            events=dict(self._tally.events),
-            banks=self._tally.banks,
+            events=dict(self._summary.events),
+            banks=self._summary.banks,
             accepted=receipt.accepted,
             refused=receipt.refused,
             erased=receipt.erased,
@@ -121,7 +122,7 @@ def _add_late_refusals(kw: "Keepworth", report: IngestReport, count: int) -> Non
     count = min(count, report.accepted)
     report.accepted, report.refused = report.accepted - count, report.refused + count
     letters = [letter for letter in kw.dead_letters() if letter.id.startswith("refused-")]
-    if len(letters) == count:  # Otherwise these cannot be told from earlier ones.
+    if len(letters) == count:  # Otherwise these cannot be printed from earlier ones.
         late = [Refusal(letter.source, letter.reason) for letter in letters]
     else:
         late = [Refusal(f"{count:,} events", "An id was used before for other content, or names no memory.")]

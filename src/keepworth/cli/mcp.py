@@ -25,9 +25,7 @@ from keepworth.schemas.settings import Settings
 @click.option("--teach", metavar="BANK", help="The playbook that learns lessons from the outcomes.")
 def command(settings: Settings, bank: str, also: tuple[str, ...], teach: str | None) -> None:
     """Give an MCP client one bank, over standard input and output."""
-    if not all(
-        0 < len(name) <= limits.NAME_CHARS for name in (bank, *also, bank if teach is None else teach)
-    ):
+    if not all(0 < len(name) <= limits.NAME_CHARS for name in (bank, *also, teach) if name is not None):
         raise InvalidError(f"A bank's name has 1 to {limits.NAME_CHARS} characters.")
     require_extra("mcp", "mcp")
     from keepworth.server.mcp import create_server

@@ -22,7 +22,7 @@ from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import FoldSettings, Settings, load_settings
 from keepworth.streams.storage.format_check import read_stamp
 
-_PATIENCE_S = 86_400
+_TIMEOUT_S = 86_400
 
 
 @click.command(cls=Command)
@@ -50,8 +50,8 @@ def command(
         factory.rebuild(settings)
     else:
         require_store(settings)
-    patience = {} if "timeout_s" in settings.model_fields_set else {"timeout_s": _PATIENCE_S}
-    with connected(settings.model_copy(update=patience | ({} if rebuild else _live(settings)))) as kw:
+    timeout = {} if "timeout_s" in settings.model_fields_set else {"timeout_s": _TIMEOUT_S}
+    with connected(settings.model_copy(update=timeout | ({} if rebuild else _live(settings)))) as kw:
         if rebuild:
             flush_with_progress(kw)
         with progress("Replaying"):
@@ -68,10 +68,10 @@ def _fold_values(settings: Settings, names: Any) -> dict[str, Any]:
 
 
 def _live(settings: Settings) -> dict[str, Any]:
-    """The fold's settings as the store was built: its stamp, or with no stamp here, all but our flags."""
+    """The fold's settings that the store was built with: its stamp, or on Kafka those without our flags."""
+    if settings.kafka:
+        return _fold_values(load_settings(), FoldSettings.model_fields)
     stamp = read_stamp(settings.data / "tables" / "0")
-    if settings.kafka or not stamp:
-        return _fold_values(load_settings(), FoldSettings.model_fields) if settings.kafka else {}
     return {name: stamp[name] for name in FoldSettings.model_fields if name in stamp}
 
 

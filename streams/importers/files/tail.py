@@ -34,11 +34,11 @@ class _Tail(io.RawIOBase):
         self, path: Path, file: io.FileIO, caught_up: threading.Event, stop: threading.Event
     ) -> None:
         self._path, self._file, self._caught_up, self._stop = path, file, caught_up, stop
-        self._anchor = b""
+        self._anchor = b""  # The last bytes read.
         self.truncated = False
 
     def readinto(self, buffer: Any) -> int:
-        last_at_home = time.monotonic()
+        last_at_path = time.monotonic()
         while not self._stop.is_set():
             start = self._file.tell() - len(self._anchor)
             # A file that was truncated may have grown past our place again, so its size proves nothing.
@@ -46,16 +46,14 @@ class _Tail(io.RawIOBase):
             if self.truncated:
                 break
             if size := self._file.readinto(buffer):
-                self._anchor = (self._anchor + bytes(buffer[max(0, size - _ANCHOR_BYTES) : size]))[
-                    -_ANCHOR_BYTES:
-                ]
+                self._anchor = (self._anchor + bytes(buffer[:size][-_ANCHOR_BYTES:]))[-_ANCHOR_BYTES:]
                 return size
             self._caught_up.set()
             status = os.fstat(self._file.fileno())
             with suppress(OSError):
                 if os.path.samestat(status, self._path.stat()):
-                    last_at_home = time.monotonic()
-            if time.monotonic() - last_at_home > _ROTATION_S or time.time() - status.st_mtime > _QUIET_S:
+                    last_at_path = time.monotonic()
+            if time.monotonic() - last_at_path > _ROTATION_S or time.time() - status.st_mtime > _QUIET_S:
                 break
             self._stop.wait(_POLL_S)
         return 0
@@ -100,20 +98,22 @@ class FileFollower:
         thread = self._threads.get(path)
         if thread and (thread.is_alive() or _is_pipe(path)):
             return
-        if _is_pipe(path) or self._has_news(path):
+        if _is_pipe(path) or self._has_unread(path):
             caught_up = threading.Event()
             self._threads[path] = spawn("tail", lambda: self._read(path, caught_up))
             if not _is_pipe(path):
                 caught_up.wait()  # Older files go first.
 
-    def _has_news(self, path: Path) -> bool:
+    def _has_unread(self, path: Path) -> bool:
         try:
             status = path.stat()
         except OSError:  # Between a rotation and the next write.
             return False
-        half_packed = _is_packed(path) and 0 <= time.time() - status.st_mtime < _ROTATION_S
+        being_packed = _is_packed(path) and 0 <= time.time() - status.st_mtime < _ROTATION_S
         return not (
-            half_packed or _state(status)[:2] in list(self._open.values()) or _state(status) in self._finished
+            being_packed
+            or _state(status)[:2] in list(self._open.values())
+            or _state(status) in self._finished
         )
 
     def _read(self, path: Path, caught_up: threading.Event) -> None:

@@ -3,10 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from keepworth.processors.intake.messages import (
-    ROLE_KEYS,
-    TEXT_KEYS,
-)
+from keepworth.processors.intake.messages import ROLE_KEYS, TEXT_KEYS
 from keepworth.processors.intake.spelling import first_of, plain, plain_keys
 from keepworth.streams.importers.fields import HISTORIES, Fields, unpacked
 from keepworth.streams.importers.formats.turns import REPLIES, TurnReader

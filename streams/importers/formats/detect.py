@@ -6,8 +6,7 @@ from typing import Any
 from keepworth.processors.intake.messages import TEXT_KEYS
 from keepworth.processors.intake.spelling import plain, plain_keys
 from keepworth.streams.importers.fields import BANKS, CONVERSATIONS, HISTORIES, Fields
-from keepworth.streams.importers.formats import chat as chats
-from keepworth.streams.importers.formats import chat_exports, langfuse, langsmith, litellm, native, otel
+from keepworth.streams.importers.formats import chat, chat_exports, langfuse, langsmith, litellm, native, otel
 from keepworth.streams.importers.options import Options
 from keepworth.streams.importers.records import NeedsFlagError, ParsedRecord
 
@@ -33,11 +32,11 @@ def parsed_records_in(fields: Fields) -> Iterable[ParsedRecord]:
             fields = litellm.as_request_log(fields)
     if native.is_mem0(fields):
         return [native.read_mem0(fields)]
-    if chat := chats.read_chat(fields):
-        return [chat]
-    if chats.is_row(fields):
-        return [chats.read_row(fields)]
-    if outcomes := chats.outcomes(fields):
+    if request := chat.read_chat(fields):
+        return [request]
+    if chat.is_row(fields):
+        return [chat.read_row(fields)]
+    if outcomes := chat.outcomes(fields):
         parsed = fields.parsed("rows of outcomes")
         parsed.events = outcomes
         return [parsed]
@@ -83,18 +82,8 @@ def is_header(names: Iterable[str], options: Options) -> bool:
         first = path.partition(",")[0]
         if plain(first) in keys or plain(first.partition(".")[0]) in keys:
             return True
-    signs = {
-        *TEXT_KEYS,
-        *HISTORIES,
-        "memory",
-        "datatype",
-        "task",
-        "request",
-        "runtype",
-        "chatmessages",
-        "mapping",
-    }
-    others = {*BANKS, *CONVERSATIONS, *chats.SPEAKERS, "type", "id", "name", "output", "response"}
+    signs = (_RECORD_SIGNS - {"type", "trace"}) | {"datatype", "task", "request"}
+    others = {*BANKS, *CONVERSATIONS, *chat.SPEAKERS, "type", "id", "name", "output", "response"}
     return bool(keys & signs) and bool(keys & others or len(keys) == 1 or options.role_field)
 
 

@@ -88,9 +88,5 @@ def _score(fields: Fields, *, attached: bool) -> ParsedRecord:
 
 def _link(parsed: ParsedRecord, fields: Fields, trace: str | None, observation: str) -> None:
     parsed.trace = trace or parsed.conversation
-    names = {
-        "span": fields.name(None, (observation,)),
-        "trace": trace,
-        "session": parsed.conversation,
-    }
+    names = {"span": fields.name(None, (observation,)), "trace": trace, "session": parsed.conversation}
     parsed.links = [f"{kind} {name}" for kind, name in names.items() if name]

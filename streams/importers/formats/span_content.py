@@ -70,10 +70,8 @@ class SpanContent:
             steps.read_call(parsed, self._options, *whole)
             parsed.turns += [] if whole[1] else self._reply(answered)
         elif asked or answered:
-            parsed.step, parsed.turns = (
-                "call",
-                without_scratchpad(self._reader().history(asked) + self._reply(answered)),
-            )
+            parsed.turns = without_scratchpad(self._reader().history(asked) + self._reply(answered))
+            parsed.step = "call"
             if is_cut:
                 parsed.skipped.append("attributes past a span's limit, which may have held messages")
         elif (request := first_of(attributes, _INPUTS)) or not kinds.isdisjoint(("chat", "llm")):

@@ -18,8 +18,8 @@ from keepworth.streams.importers.trace_parts import step_order
 
 OTHER_STEP = "steps of a trace that are no model call or tool"
 NOT_CHAT = "calls to embed, rerank or moderate"
-UNREAD_INPUT = "model inputs that are not messages, or that join a tool's output to the rest"
-UNREAD_OUTPUT = "model outputs that are data, not words"
+_UNREAD_INPUT = "model inputs that are not messages, or that join a tool's output to the rest"
+_UNREAD_OUTPUT = "model outputs that are data, not words"
 
 
 def read_call(parsed: ParsedRecord, options: Options, asked: Any, answered: Any) -> None:
@@ -28,9 +28,9 @@ def read_call(parsed: ParsedRecord, options: Options, asked: Any, answered: Any)
     history = reader.history(messages)
     parsed.step, parsed.turns = "call", without_scratchpad(history + reader.reply(reply))
     if asked and not messages:
-        parsed.skipped.append(UNREAD_INPUT)
+        parsed.skipped.append(_UNREAD_INPUT)
     if answered and reply is None:
-        parsed.skipped.append(UNREAD_OUTPUT)
+        parsed.skipped.append(_UNREAD_OUTPUT)
     if not asked and not answered:
         parsed.skipped.append("model calls with no messages (is content capture on?)")
     if all(turn["role"] == "tool" for turn in history):
@@ -70,8 +70,7 @@ def whole_trace(
         except UNREADABLE as error:
             parts.append(ParsedRecord(shape=shape, error=error))
     parts.sort(key=step_order)
-    for _ in with_tool_names(turn for parsed in parts for turn in parsed.turns):
-        pass
+    list(with_tool_names(turn for parsed in parts for turn in parsed.turns))  # It changes them in place.
     return [replace(parsed, whole=True) for parsed in parts]
 
 

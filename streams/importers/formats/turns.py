@@ -20,7 +20,7 @@ from keepworth.streams.importers.values import name_of, time_of
 
 REPLIES = ("choices", "candidates", "generations", "output", *RESPONSES, "completion")
 OTHER_CHOICES = "further choices of a reply"
-NO_WORDS = "messages with no words, such as images, reasoning or a tool's definition"
+_NO_WORDS = "messages with no words, such as images, reasoning or a tool's definition"
 _RESPONSE_BODY = re.compile(
     r'\W{0,8}\{.{0,500}?"choices":\s*\[\s*\{\s*"(?:index|message|finish_reason)"', re.DOTALL
 )
@@ -37,7 +37,7 @@ class TurnReader:
     def history(self, history: Any) -> list[Event]:
         turns: list[Event] = []
         for item in history if isinstance(history, list) else [history]:
-            if type(item) is dict and self._take_bare(item, turns):
+            if type(item) is dict and self._take_simple(item, turns):
                 continue
             message = message_fields(item)
             for turn in self.message(message):
@@ -75,7 +75,7 @@ class TurnReader:
 
     def message(self, message: Mapping[str, Any]) -> list[Event]:
         turns: list[Event] = []
-        if self._take_bare(message, turns):
+        if self._take_simple(message, turns):
             return turns
         try:
             if self._tools:
@@ -89,14 +89,14 @@ class TurnReader:
         except UnknownRoleError as error:
             raise NeedsFlagError(f"{error} Say who speaks with --role-field, or --roles NAME=user.") from None
         if not turns:
-            self.skipped.append(_UNSPOKEN.get(unspoken_role(message, self._roles), NO_WORDS))
+            self.skipped.append(_UNSPOKEN.get(unspoken_role(message, self._roles), _NO_WORDS))
         for turn in turns:
             turn["text"] = turn["text"].strip()  # Apps trim a reply before they send it back as history.
             if "speaker" in turn and turn["role"] != "tool":
                 turn["speaker"] = name_of(turn["speaker"])
         return turns
 
-    def _take_bare(self, message: Mapping[str, Any], turns: list[Event]) -> bool:
+    def _take_simple(self, message: Mapping[str, Any], turns: list[Event]) -> bool:
         """Most messages are a role and one text, repeated in each request. This short way halves the time."""
         if len(message) != 2 or type(role := message.get("role")) is not str:
             return False
