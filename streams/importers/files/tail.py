@@ -109,12 +109,9 @@ class FileFollower:
             status = path.stat()
         except OSError:  # Between a rotation and the next write.
             return False
+        state = _state(status)
         being_packed = _is_packed(path) and 0 <= time.time() - status.st_mtime < _ROTATION_S
-        return not (
-            being_packed
-            or _state(status)[:2] in list(self._open.values())
-            or _state(status) in self._finished
-        )
+        return not (being_packed or state[:2] in list(self._open.values()) or state in self._finished)
 
     def _read(self, path: Path, caught_up: threading.Event) -> None:
         try:
