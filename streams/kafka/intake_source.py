@@ -23,7 +23,7 @@ from keepworth.streams.journal.kafka import KafkaJournal
 from keepworth.streams.kafka.assignment import Batch, Reading
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.intake_topics import IntakeTopics
-from keepworth.streams.kafka.public_topics import admit_public, unwrapped
+from keepworth.streams.kafka.public_topics import admit_public, as_text, unwrapped
 from keepworth.streams.stages.intake import IntakeStage
 
 REVIEW_S = 5.0
@@ -125,7 +125,7 @@ class IntakeSource:
                 raw = unwrapped(value or b"", _headers(message), kind)
                 yield admit_public(intake, raw, arrival, f"{name}-{offset}", source)
             elif value:  # A user's own topic may be compacted, and then has tombstones.
-                key = (message.key() or b"").decode(errors="replace")
+                key = as_text(message.key())
                 options = msgspec.structs.replace(self._options, default_bank=key) if key else self._options
                 for number, fields in enumerate(read_record(value, source, options)):
                     raw = msgspec.json.encode(fields)

@@ -16,6 +16,16 @@ KINDS: tuple[str, ...] = tuple(kind.__struct_config__.tag for kind in get_args(P
 _DAY_MS = 86_400_000
 
 
+class _TopLevel(msgspec.Struct):
+    """The fields that say what a record is. One that the record lacks is empty."""
+
+    type: msgspec.Raw = msgspec.Raw()
+    specversion: msgspec.Raw = msgspec.Raw()
+
+
+_decode_top_level = msgspec.json.Decoder(_TopLevel).decode
+
+
 def public_topics(cluster: Cluster) -> dict[str, Topic]:
     """The topic for each kind of event, created if need be."""
     settings = cluster.settings
@@ -53,11 +63,13 @@ def unwrapped(value: bytes, headers: Headers, kind: str) -> bytes:
 
     What cannot be read is returned as it is, for intake to refuse with the reason.
     """
-    attributes = {name[3:]: _text(text) for name, text in headers or () if name.startswith("ce_")}
-    plain = not attributes and b'"specversion"' not in value and b'"type"' in value
-    if plain or len(value) > limits.EVENT_BYTES:
+    attributes = {name[3:]: as_text(text) for name, text in headers or () if name.startswith("ce_")}
+    if len(value) > limits.EVENT_BYTES:
         return value
     try:
+        top = _decode_top_level(value)
+        if top.type and not (top.specversion or attributes):
+            return value
         fields = msgspec.json.decode(value, type=dict)
         if "specversion" in fields and "specversion" not in attributes:
             attributes, fields = fields, _data(fields)
@@ -85,5 +97,6 @@ def _defaults(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if value}
 
 
-def _text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="replace")
+def as_text(value: bytes | None) -> str:
+    """A key or header may name a bank, so bytes that are not UTF-8 are escaped and stay distinct."""
+    return (value or b"").decode(errors="backslashreplace")

@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from msgspec import Struct
 
 from keepworth.schemas.errors import ConflictError, InvalidError
 from keepworth.streams.storage.damage import PARTS
 from keepworth.streams.storage.disk_space import FOR_ROWS, require_room
-from keepworth.streams.storage.files import sync_path, write_whole
+from keepworth.streams.storage.files import folder_lock, sync_path, write_whole
 from keepworth.streams.storage.format_check import is_stamped, require_stamp
 from keepworth.streams.storage.scratch import TRASH, remove_leftovers
 
@@ -33,7 +33,7 @@ def own_folder(folder: Path) -> Iterator[None]:
     _require_ours(folder)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = _lock(folder).acquire()
+        lock = folder_lock(folder).acquire()
     except Timeout:
         holder = holder_of(folder)
         who = "This process" if holder and holder.pid == os.getpid() else f"Process {holder and holder.pid}"
@@ -108,7 +108,3 @@ def _require_ours(folder: Path) -> None:
         raise InvalidError(
             f"{folder} is not a Keepworth folder, and its `{taken[0]}` is in the way; choose another."
         )
-
-
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / "lock", blocking=False, thread_local=False)

@@ -1,10 +1,11 @@
-"""Writing small files so that they survive a crash, and checksums of large ones."""
+"""Writing small files so that they survive a crash, locking a folder, and checksums of large files."""
 
 import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from filelock import FileLock
 from xxhash import xxh3_64
 
 _BLOCK_BYTES = 64 << 10
@@ -30,6 +31,11 @@ def write_whole(path: Path, content: bytes, *, private: bool = False) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def folder_lock(folder: Path) -> FileLock:
+    """Acquiring it raises `Timeout` at once if it is held."""
+    return FileLock(folder / "lock", blocking=False, thread_local=False)
 
 
 def checksum(path: Path) -> str:

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-from filelock import FileLock
+from keepworth.schemas.errors import ConflictError
+from keepworth.streams.storage.files import folder_lock
 
 TRASH, _SCRATCH = "trash", "scratch"
 _PREFIX = "keepworth-scratch-"
@@ -20,7 +21,7 @@ def scratch_folder(data: Path | None) -> Iterator[Path]:
         (data / _SCRATCH).mkdir(exist_ok=True)
     else:
         remove_abandoned()
-    with TemporaryDirectory(prefix=_PREFIX, dir=data and data / _SCRATCH) as name, _lock(Path(name)):
+    with TemporaryDirectory(prefix=_PREFIX, dir=data and data / _SCRATCH) as name, folder_lock(Path(name)):
         (folder := Path(name, "files")).mkdir()
         yield folder
 
@@ -31,6 +32,10 @@ def scratch_in_use(data: Path) -> bool:
 
 def discard(folder: Path, data: Path) -> None:
     """Remove a folder so that a crash leaves all of it in place, or none."""
+    if folder.is_symlink():  # Removing only the link would leave its text where no erasure reaches.
+        raise ConflictError(
+            f"{folder} must be replaced, but is a link; delete it and the folder that it leads to."
+        )
     shutil.rmtree(data / TRASH, ignore_errors=True)
     if folder.exists():  # RocksDB may still be removing its own files, hence the ignored errors.
         shutil.rmtree(folder.rename(data / TRASH), ignore_errors=True)
@@ -47,9 +52,5 @@ def remove_abandoned() -> None:
     for files in Path(gettempdir()).glob(f"{_PREFIX}*/files"):
         with suppress(OSError):  # A lock that is held raises `TimeoutError`.
             if files.parent.lstat().st_uid == os.getuid():
-                with _lock(files.parent):
+                with folder_lock(files.parent):
                     shutil.rmtree(files.parent)
-
-
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / "lock", blocking=False, thread_local=False)

@@ -65,6 +65,8 @@ def test_a_missing_type_and_time_come_from_the_record(site):
     )
     (event,) = journaled(site, "bare", "outcome")
     assert datetime.fromisoformat(event["time"]) == MARCH
+    site.produce("turns", {"bank": "bare", "text": "Hello.", "metadata": {"type": "chat"}})
+    assert [event["metadata"] for event in journaled(site, "bare")] == [{"type": "chat"}]
 
 
 def test_cloudevents_in_both_modes_count_once(site):
@@ -179,6 +181,13 @@ def test_a_users_topic_of_chat_logs_counts_repeated_history_once(site):
     site.produce("chats", {"messages": said}, key="keyed")
     site.kw.flush()
     assert (site.kw.banks("logged")[0].turns, site.kw.banks("keyed")[0].turns) == (3, 2)
+
+
+def test_keys_that_are_not_utf_8_do_not_share_a_bank(site):
+    for name in ("René", "Renè"):
+        site.produce("chats", {"messages": [{"role": "user", "content": name}]}, key=name.encode("latin-1"))
+    site.kw.flush()
+    assert {bank.bank: bank.turns for bank in site.kw.banks("Ren")} == {r"Ren\xe9": 1, r"Ren\xe8": 1}
 
 
 def test_each_change_is_visible_to_the_next_read(site):

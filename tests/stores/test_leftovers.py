@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 import keepworth
-from keepworth.schemas.errors import UnavailableError
+from keepworth.schemas.errors import ConflictError, UnavailableError
+from keepworth.schemas.settings import load_settings
+from keepworth.streams.hosts.factory import rebuild
 from keepworth.streams.storage import scratch
 from keepworth.streams.tables.replay import replayed
 from tests.support.files import files_holding
@@ -32,6 +34,14 @@ def test_an_erasure_leaves_nothing_from_a_killed_replay_rebuild_or_vacuum(closed
     with keepworth.connect(closed) as kw:
         assert kw.bank("ann").erase().complete
     assert files_holding(closed, SECRET) == []
+
+
+def test_a_rebuild_refuses_a_linked_index_and_the_store_still_opens(closed, tmp_path, expected):
+    (closed / "index").symlink_to((closed / "index").rename(tmp_path / "another disk"))
+    with pytest.raises(ConflictError, match="is a link"):
+        rebuild(load_settings(data=closed))
+    with keepworth.connect(closed) as kw:
+        assert kw.flush().digest == expected["digest"]
 
 
 def test_an_erasure_is_not_complete_while_a_replay_holds_the_text(closed):
