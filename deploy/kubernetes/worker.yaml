@@ -1,4 +1,4 @@
-# A worker's volume only saves it from folding the journal again. Workers past the partition count idle.
+# A worker's volume only spares it the download of checkpoints. Workers past the partition count idle.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

@@ -1,9 +1,9 @@
 """Whether a shared index still holds all that was written to it.
 
-Each partition has two witnesses in the index, whose values only grow: its status, with the position of the
-counters, and its mark, with the position of the text. A floor is the highest value that a witness is known to
-have had, so an index with a witness below its floor was rolled back. A new index is filling until each mark
-reaches where the journal ended when the index was stamped.
+Each partition writes two journal positions to the index, called witnesses, which only grow: its status says
+how far the counters have come, and its mark how far the text has. A floor is a witness's high-water mark, so
+an index with a witness below its floor was rolled back. A new index is filling until each mark reaches where
+the journal ended when the index was stamped.
 """
 
 import threading
@@ -41,7 +41,7 @@ class Floor(NamedTuple):
     generation: str = ""
 
 
-class Finding(NamedTuple):
+class Observation(NamedTuple):
     """What one request showed. `values` are the witnesses'."""
 
     condition: Condition
@@ -75,11 +75,11 @@ class IndexHealth:
         self._marked_at: dict[int, float] = {}
         self._raising = threading.Lock()
 
-    def look(self) -> Finding:
+    def look(self) -> Observation:
         """Judge the whole index."""
-        finding = self._read(self._partition_of)
-        self._generation, self.condition = finding.origin.generation, finding.condition
-        return finding
+        seen = self._read(self._partition_of)
+        self._generation, self.condition = seen.origin.generation, seen.condition
+        return seen
 
     def require_whole(self) -> None:
         """It makes a request only if the index was not whole when last seen."""
@@ -90,13 +90,13 @@ class IndexHealth:
         """`ask` also fetches the stamp, and the witness that rose last: any rollback undoes that."""
         self.require_whole()
         generation = self._generation
-        finding = self._read([self._latest], ask)
-        if finding.condition is not Condition.WHOLE:
-            raise UnavailableError(finding.condition.value)
-        if finding.origin.generation != generation:
+        seen = self._read([self._latest], ask)
+        if seen.condition is not Condition.WHOLE:
+            raise UnavailableError(seen.condition.value)
+        if seen.origin.generation != generation:
             self.condition = Condition.FILLING
             raise UnavailableError(Condition.FILLING.value)
-        return finding.points
+        return seen.points
 
     def vouch_for(self, status: PartitionStatus) -> None:
         """Before a status is written: raise if the index lacks what came before, and move the mark.
@@ -104,9 +104,9 @@ class IndexHealth:
         Both witnesses are checked before either is written, so a rollback at any moment leaves one behind.
         """
         number, mark = status.partition, self._witnesses[status.partition][1]
-        finding = self._require_intact(status)
-        marked, now = finding.values[mark], time.monotonic()
-        fills = marked < finding.origin.backlog(number) <= status.indexed
+        seen = self._require_intact(status)
+        marked, now = seen.values[mark], time.monotonic()
+        fills = marked < seen.origin.backlog(number) <= status.indexed
         if fills or (status.indexed > marked and now - self._marked_at.get(number, 0) >= MARK_EVERY_S):
             body = msgspec.json.encode(_Witness(status.indexed, status.generation)).decode()
             self._index.upsert([Point(mark, "marks", status.indexed, body)])
@@ -136,20 +136,20 @@ class IndexHealth:
                 elif floor.value == known.value and floor.generation == self._generation:
                     self._floors[name] = floor
 
-    def _require_intact(self, status: PartitionStatus) -> Finding:
-        finding = self._read(self._witnesses[status.partition])
-        if finding.condition in (Condition.WIPED, Condition.ROLLED_BACK):
-            raise UnavailableError(finding.condition.value)
-        if finding.origin.generation != status.generation:
+    def _require_intact(self, status: PartitionStatus) -> Observation:
+        seen = self._read(self._witnesses[status.partition])
+        if seen.condition in (Condition.WIPED, Condition.ROLLED_BACK):
+            raise UnavailableError(seen.condition.value)
+        if seen.origin.generation != status.generation:
             raise UnavailableError(Condition.FILLING.value)
-        return finding
+        return seen
 
-    def _read(self, witnesses: Collection[str], ask: Fetch | None = None) -> Finding:
+    def _read(self, witnesses: Collection[str], ask: Fetch | None = None) -> Observation:
         floors = {name: self._floors[name] for name in witnesses}  # First, since they rise meanwhile.
         found = (ask or self._index.fetch)([STAMP_POINT, *witnesses])
         if STAMP_POINT not in found:
             self.condition = Condition.WIPED
-            return Finding(Condition.WIPED, Origin(""), {}, {})
+            return Observation(Condition.WIPED, Origin(""), {}, {})
         origin: Origin = decoder(Origin).decode(found[STAMP_POINT][1])
         values = {name: self._value(name, found, origin) for name in witnesses}
         condition = self._judge(origin, values, floors)
@@ -157,7 +157,7 @@ class IndexHealth:
             self.condition = condition
         if condition is not Condition.ROLLED_BACK:
             self.raise_floors({name: Floor(value, origin.generation) for name, value in values.items()})
-        return Finding(condition, origin, values, found)
+        return Observation(condition, origin, values, found)
 
     def _value(self, name: str, found: Points, origin: Origin) -> int:
         """A mark that was meant for an earlier index says nothing of this one."""

@@ -64,9 +64,9 @@ class SharedIndex:
         from keepworth.streams.index.qdrant_server import drop_server_index
 
         with suppress(UnavailableError):  # The collection may be missing.
-            finding = self.health.look()
-            intact = finding.condition in (Condition.WHOLE, Condition.FILLING)
-            if intact and finding.origin.generation == self._generation:
+            seen = self.health.look()
+            intact = seen.condition in (Condition.WHOLE, Condition.FILLING)
+            if intact and seen.origin.generation == self._generation:
                 return self._generation
         self._generation = self._stamp()  # It refuses an index that is not ours to drop.
         if self.health.look().condition is Condition.ROLLED_BACK:

@@ -12,15 +12,12 @@ _MARKED_FROM, _HEALTH_MARKED_FROM = 0.35, 0.12
 
 
 def core_tags(memory: Memory) -> list[str]:
-    """A ready-made rule, as in a playbook, must earn a place among the hits, unless it is a preference."""
+    """Lessons are never marked. Nor is a memory that cites no turn, unless it is personal."""
     is_lesson = memory.release == TAUGHT_RELEASE or memory.section == "lessons" or memory.keys
     if memory.status != "active" or is_lesson or len(memory.text) > _MAX_CHARS:
         return []
     reading = load_classifier().glance(memory.text)
     if not (memory.sources or memory.section == "preferences" or reading.section in ("health", "people")):
         return []
-    return (
-        [CORE_TAG]
-        if reading.core >= (_HEALTH_MARKED_FROM if memory.section == "health" else _MARKED_FROM)
-        else []
-    )
+    threshold = _HEALTH_MARKED_FROM if memory.section == "health" else _MARKED_FROM
+    return [CORE_TAG] if reading.core >= threshold else []

@@ -47,6 +47,11 @@ def end_of(memory: Memory) -> datetime | None:
     return min(memory.until, memory.expires or memory.until)
 
 
+def has_ended(memory: Memory, moment: datetime) -> bool:
+    end = end_of(memory)
+    return end is not None and end <= moment
+
+
 def ended_by(moment: datetime) -> Span:
     return Span(-moment.timestamp(), -1.0)
 

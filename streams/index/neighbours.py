@@ -53,9 +53,8 @@ class Vectors:
 
     def _load(self, rows: Sequence[Memory | TurnRow]) -> None:
         points = {self._reader.point_id(self._table, row.id): row for row in rows}
-        for point, (_, vector) in (
-            self._reader.index.vectors(list(points)) if points and self._indexed else {}
-        ).items():
+        stored = self._reader.index.vectors(list(points)) if points and self._indexed else {}
+        for point, (_, vector) in stored.items():
             self._known[points.pop(point).id] = np.array(vector, dtype=np.float32)
         if points:
             fresh = self._embedder.embed([row.text for row in points.values()])

@@ -19,7 +19,7 @@ from keepworth.streams.index.base import Answers, Listing, Point, Search
 from keepworth.streams.index.layout import point_id
 from keepworth.streams.index.server import queries
 from keepworth.streams.index.server.queries import DENSE, SPARSE, STORED, any_of, within
-from keepworth.streams.index.server.rewrite import Rewrite
+from keepworth.streams.index.server.rewrite import FileRewrite
 
 T = TypeVar("T")
 MIN_VERSION = (1, 19)
@@ -72,7 +72,7 @@ class ServerIndex:
     def __init__(self, client: QdrantClient, collection: str) -> None:
         self._client, self._collection = client, collection
         self._limits = _Limits()
-        self._rewriting: tuple[Rewrite, _Rewritten] | None = None
+        self._rewriting: tuple[FileRewrite, _Rewritten] | None = None
         self._swept_at = 0.0
 
     def create(self, dimensions: int) -> None:
@@ -245,12 +245,12 @@ class ServerIndex:
     def _note(self, name: str, body: str) -> None:
         self.upsert([Point(name, "notes", 0, body)])
 
-    def _rewrite_if_due(self, every_s: float) -> tuple[Rewrite, _Rewritten] | None:
+    def _rewrite_if_due(self, every_s: float) -> tuple[FileRewrite, _Rewritten] | None:
         notes = {name: body for name, (_, body) in self.fetch([_SCRUB, _REWRITTEN]).items()}
         last, now = msgspec.json.decode(notes.get(_REWRITTEN, "[]"), type=_Rewritten), time.time()
         if notes.get(_SCRUB, last.scrub) == last.scrub or 0 <= now - last.began < every_s:
             return None
-        rewrite = Rewrite(self._client, self._collection, lambda text: self._note(_PADDING, text))
+        rewrite = FileRewrite(self._client, self._collection, lambda text: self._note(_PADDING, text))
         return rewrite, _Rewritten(notes[_SCRUB], now)
 
     def _delete(self, *conditions: Any) -> None:

@@ -36,7 +36,7 @@ _ORIGIN = re.compile(rb"keepworth/(\d+)/partitions/(\d+)/.*", re.DOTALL)
 
 
 class KafkaJournal:
-    """`writer` marks this object's records."""
+    """`writer` is a random id in this object's records, which tells our rewrites from a former owner's."""
 
     def __init__(self, cluster: Cluster) -> None:
         settings = cluster.settings

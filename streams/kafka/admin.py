@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -79,7 +80,7 @@ class Cluster:
             return _result(asked[name], KafkaError.UNKNOWN_TOPIC_OR_PART)
 
         with reported(f"describe the topic {name}"):
-            found = self._of_a_live_broker(ask, [name], wait_s)
+            found = self._ask_live_broker(ask, [name], wait_s)
         return found and Topic(name, str(found.topic_id), len(found.partitions))
 
     def ensure(self, name: str, config: Mapping[str, object], partitions: int | None = None) -> Topic:
@@ -102,11 +103,9 @@ class Cluster:
                 raise InvalidError(f"Kafka refused to create {name} ({refusal}); create it yourself.")
         deadline = time.monotonic() + 3 * self.wait_s
         while time.monotonic() < deadline:  # The brokers learn of a new topic after the controller does.
-            try:
+            with suppress(UnavailableError):
                 if (topic := self.describe(name)) and self.ends(topic.parts):
                     return topic
-            except UnavailableError:
-                pass
             time.sleep(0.05)
         raise UnavailableError(f"Kafka created the topic {name}, but its partitions have no leaders yet.")
 
@@ -140,14 +139,12 @@ class Cluster:
 
     def config(self, name: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResource.Type.TOPIC, name)
+
+        def ask(attempt_s: float) -> Any:
+            return self._admin.describe_configs([resource], request_timeout=attempt_s)[resource].result()
+
         with reported(f"describe the topic {name}"):
-            entries = self._of_a_live_broker(
-                lambda wait_s: self._admin.describe_configs([resource], request_timeout=wait_s)[
-                    resource
-                ].result(),
-                [name],
-            )
-        return {key: entry.value for key, entry in entries.items()}
+            return {key: entry.value for key, entry in self._ask_live_broker(ask, [name]).items()}
 
     def ends(self, parts: Collection[Part]) -> dict[Part, int]:
         """The position of each partition's last record, short of any open transaction."""
@@ -193,7 +190,7 @@ class Cluster:
             _result(asked[name], KafkaError.TOPIC_ALREADY_EXISTS)
 
         try:
-            self._of_a_live_broker(ask, [name], 3 * self.wait_s)
+            self._ask_live_broker(ask, [name], 3 * self.wait_s)
         except KafkaException as error:
             if error.args[0].code() == KafkaError.INVALID_REPLICATION_FACTOR:
                 raise UnavailableError(
@@ -232,9 +229,7 @@ class Cluster:
                 request_timeout=attempt_s,
             )
             found = {Part(at.topic, at.partition): answer.result().offset for at, answer in asked.items()}
-            if (
-                min(found.values()) < 0
-            ):  # What the library gives, with no error, if a leader dies as it is asked.
+            if min(found.values()) < 0:  # The library's answer, with no error, if the leader dies meanwhile.
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
             return found
 
@@ -242,9 +237,9 @@ class Cluster:
             return {}
         self._admin.poll(0)  # Its log lines queue up until they are served.
         with reported("say where its partitions end"):
-            return self._of_a_live_broker(ask, {part.topic for part in parts})
+            return self._ask_live_broker(ask, {part.topic for part in parts})
 
-    def _of_a_live_broker(
+    def _ask_live_broker(
         self, ask: Callable[[float], T], topics: Iterable[str], wait_s: float | None = None
     ) -> T:
         """The library sends a request to the controller or leader that it last heard of, even a dead one.

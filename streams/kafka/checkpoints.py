@@ -11,7 +11,6 @@ takes them whenever another has written to the topic, such as a former owner tha
 that lacks a chunk is never restored, so the worst that two writers can cause is a fold from the start.
 """
 
-import os
 import shutil
 import threading
 import time
@@ -37,6 +36,7 @@ from keepworth.streams.kafka.checkpoint_topic import (
     chunk_key,
 )
 from keepworth.streams.kafka.config import Part
+from keepworth.streams.storage.files import sync_path
 from keepworth.streams.storage.scratch import discard
 from keepworth.streams.tables.owned import OwnedPartitions, unless_closed
 from keepworth.streams.tables.partition import Partition, stored_position
@@ -195,8 +195,7 @@ def _download(source: CheckpointLog, manifest: Manifest, folder: Path) -> bool:
                 file.seek(start)
                 file.write(data)
     for path in paths:  # RocksDB takes its files to be durable.
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
+        sync_path(path)
     return not places
 
 

@@ -11,7 +11,7 @@ from keepworth.processors.governance import drift
 from keepworth.schemas.stored.evidence import Standing
 from keepworth.schemas.stored.releases import BASE
 from keepworth.schemas.stored.trends import TrafficTotals
-from keepworth.streams.monitoring.partition_stats import LIFT_BOUNDS, WORTH_BOUNDS, Spread, Summary
+from keepworth.streams.monitoring.partition_stats import LIFT_BOUNDS, WORTH_BOUNDS, Histogram, Summary
 
 LISTED_RELEASES = 50
 _LEVELS = {
@@ -82,13 +82,13 @@ def _census(summaries: Sequence[Summary]) -> Iterator[Metric]:
     yield _histogram("lift", LIFT_BOUNDS, [census.lift for census in censuses])
 
 
-def _histogram(name: str, bounds: Sequence[float], spreads: Sequence[Spread]) -> Metric:
-    counts = accumulate(map(sum, zip(*(spread.counts for spread in spreads), strict=True)))
+def _histogram(name: str, bounds: Sequence[float], parts: Sequence[Histogram]) -> Metric:
+    counts = accumulate(map(sum, zip(*(part.counts for part in parts), strict=True)))
     return GaugeHistogramMetricFamily(
         f"keepworth_{name}",
         f"The {name} of each id with 10 or more credited retrievals.",
         buckets=list(zip([*map(str, bounds), "+Inf"], counts, strict=True)),
-        gsum_value=sum(spread.total for spread in spreads),
+        gsum_value=sum(part.total for part in parts),
     )
 
 

@@ -34,8 +34,8 @@ REPUBLISH_S = 60
 _RELEASE = re.compile(r"rel-[0-9a-f]{12}")  # Anything else in a document must not become a label.
 
 
-class Spread(Struct):
-    """A histogram: the count up to each bound, and the count above the last."""
+class Histogram(Struct):
+    """The count up to each bound, and the count above the last."""
 
     counts: list[int] = field(default_factory=lambda: [0] * (len(WORTH_BOUNDS) + 1))
     total: float = 0.0
@@ -46,11 +46,11 @@ class Spread(Struct):
 
 
 class Census(Struct):
-    """Every id with evidence by its standing, and the spread of those with enough of it."""
+    """Every id with evidence by its standing, and histograms of those with enough of it."""
 
     standings: dict[str, int] = {}
-    worth: Spread = field(default_factory=Spread)
-    lift: Spread = field(default_factory=Spread)
+    worth: Histogram = field(default_factory=Histogram)
+    lift: Histogram = field(default_factory=Histogram)
 
     def add(self, row: Evidence) -> None:
         self.standings[row.standing] = self.standings.get(row.standing, 0) + 1

@@ -42,7 +42,7 @@ def find_core(
             for row in rows
             if row
             and row.status in CURRENT
-            and (filter_terms.end_of(row) or datetime.max.replace(tzinfo=UTC)) > moment
+            and not filter_terms.has_ended(row, moment)
             and row.id not in withheld
             and is_trusted(row, evidence.get(row.id))
             and filters.admit(

@@ -50,9 +50,8 @@ def find_lessons(
 
 
 def _holds(lesson: Memory, own: bool, moment: datetime) -> bool:
-    end = filter_terms.end_of(lesson)
     served = lesson.status in CURRENT or (own and lesson.status == "unconfirmed")
-    return served and (end is None or end > moment)
+    return served and not filter_terms.has_ended(lesson, moment)
 
 
 def _scored(lesson: Memory, cosines: list[float]) -> ScoredRow:

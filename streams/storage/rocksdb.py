@@ -44,8 +44,7 @@ class _Threads:
 
 
 _threads = _Threads()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_threads.before_fork, after_in_child=_threads.in_child)
+os.register_at_fork(before=_threads.before_fork, after_in_child=_threads.in_child)
 
 
 class Rocks:

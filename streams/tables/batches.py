@@ -77,6 +77,6 @@ _NOTABLE = {BankRow, Purge, TurnRow, Memory}
 
 
 def fingerprint(position: int, event: Event) -> bytes:
-    """It leaves out all that a purge can change."""
+    """Identifies the record at a position, by the fields that no purge changes."""
     envelope = msgspec.json.encode([event.tenant, event.bank, event.id, event.time, event.received])
     return position.to_bytes(8) + xxh3_64_digest(envelope)

@@ -34,7 +34,7 @@ def differences(
                     yield Difference(tenant, bank.name, name, before.get(name), after.get(name))
 
 
-def gravity(difference: Difference) -> tuple[bool, float]:
+def severity(difference: Difference) -> tuple[bool, float]:
     """Whether the memory's status or standing differs, and how far its worth and lift do."""
     live, replayed = difference.live, difference.replayed
     if live is None or replayed is None:

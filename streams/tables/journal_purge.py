@@ -45,8 +45,9 @@ class _Purge:
         self._kept_out = cache(partial(partition.get, KEPT_OUT, key))
 
     def leave_tokens(self, positions: Sequence[int], tokens: bytes) -> None:
-        """They take the places of the last erased records, so tables that have passed those saw the events.
+        """Write the erased events' tokens over the last erased records.
 
+        Tables that are past those positions have folded the events, and so have the tokens already.
         If a repeated purge finds too few such records left, it has written the tokens before.
         """
         parts = [

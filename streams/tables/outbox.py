@@ -75,7 +75,7 @@ def stored_synced_position(tables: Path) -> int:
         return int.from_bytes((rocks and rocks.get(_SYNCED)) or b"")
 
 
-def counter_entries(commit: int, rows: Sequence[Write], withdrawn: Collection[bytes] = ()) -> list[Write]:
+def counter_entries(commit: int, rows: Sequence[Write], withdrawn: Collection[bytes]) -> list[Write]:
     keys = [*withdrawn, *(key for key, _ in rows if key[0] in _COUNTER_TABLES)]
     return [
         (_COUNTERS + commit.to_bytes(8) + at.to_bytes(4), b"".join(keys[at : at + _COUNTERS_PER_ENTRY]))

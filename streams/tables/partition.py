@@ -27,7 +27,7 @@ from keepworth.schemas.events import Erased
 from keepworth.schemas.settings import FoldSettings, fold_fingerprint
 from keepworth.schemas.stored.rows import BankRow, Purge
 from keepworth.schemas.stored.tables import BANKS, PURGES, STRETCHES, TABLES, VERDICTS, R, Table, bank_of
-from keepworth.streams.journal.base import Journal, Record, decode_record
+from keepworth.streams.journal.base import Record, decode_record
 from keepworth.streams.journal.rewrite_index import Rewrite, RewriteIndex
 from keepworth.streams.storage.format_check import require_stamp
 from keepworth.streams.storage.rocksdb import Rocks, Write, reading
@@ -122,12 +122,6 @@ class Partition:
             except BaseException:
                 self._state = State(self._settings, self._rocks, int(self.head.digest, 16))
                 raise
-
-    def catch_up(self, journal: Journal, until: int) -> Iterator[int]:
-        """Fold the journal up to a position, yielding after each commit so that the caller can stop."""
-        for records, reached in journal.read(self.number, self.head.position, until):
-            self.apply(records, reached, until - reached)
-            yield reached
 
     def matches(self, record_at: Callable[[int], bytes | None]) -> bool:
         """A journal that was cut back and has grown again holds another record where we folded our last."""
@@ -339,10 +333,8 @@ class Partition:
         urgent: Collection[bytes] = (),
     ) -> list[bytes]:
         """One atomic write, with outbox entries for the changed rows. Returns the text entries' names."""
-        counters, text = (
-            counter_entries(head.commits, changed, withdrawn),
-            text_entries(head.commits, changed, urgent=urgent),
-        )
+        counters = counter_entries(head.commits, changed, withdrawn)
+        text = text_entries(head.commits, changed, urgent)
         self._rocks.write([*writes, *counters, *text, (_HEAD, msgspec.json.encode(head))])
         return [name for name, _ in text]
 

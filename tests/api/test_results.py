@@ -14,6 +14,7 @@ from keepworth.schemas.api.reports import ReviewItem
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import ConflictError, NotFoundError, PendingError, UnavailableError
 from keepworth.schemas.stored.tables import RESULTS
+from tests.support.folding import catch_up
 
 CHANGES = {
     "update": lambda bank, version: bank.remember("Lives in Namur.", id="m", version=version),
@@ -125,7 +126,7 @@ def test_a_change_that_the_fold_has_not_reached_is_an_error_and_a_late_refusal_a
         for change in (lambda: bank.forget("cat"), lambda: bank.forget("dog", version=99)):
             with pytest.raises(PendingError):
                 change()
-        list(host.partitions[0].catch_up(host.node.journal, host.node.journal.end(0)))
+        catch_up(host.partitions[0], host.node.journal)
         host.node.progress.await_all(30)
         assert [memory.id for memory in bank.memories()] == ["dog"]
         assert ["has changed" in letter.reason for letter in kw.dead_letters()] == [True]

@@ -22,6 +22,7 @@ from keepworth.streams.journal.rocksdb import RocksJournal
 from keepworth.streams.tables.journal_purge import purge_bank
 from keepworth.streams.tables.partition import Partition
 from keepworth.streams.tables.replay import replayed
+from tests.support.folding import catch_up
 
 KEY, START, SETTINGS = bank_key("default", "b"), datetime(2026, 1, 1, tzinfo=UTC), FoldSettings()
 SECRET = re.compile(rb"\d+secret")
@@ -59,7 +60,7 @@ class World:
     def append(self, event):
         self.sent.append(event)
         self.journal.append([event])
-        list(self.partition.catch_up(self.journal, self.journal.end(0)))
+        catch_up(self.partition, self.journal)
 
     def send(self, kind, **fields):
         stamps = {"v": 1, "received": 1.0} if self.format_1 else {}

@@ -6,7 +6,7 @@ import struct
 import subprocess
 import sys
 import tarfile
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from keepworth.streams.index.base import AnyOf, Point, Search, Sparse
 from keepworth.streams.index.edge import shard, shard_set
 from keepworth.streams.index.embedded import EdgeIndex
 from keepworth.streams.index.layout import point_id
+from tests.support.kafka import found_in
 
 DIMENSIONS = 8
 BANKS = ["ann", "bo", "cy"]
@@ -34,18 +35,8 @@ def point(bank, number, version=1):
     return made
 
 
-def contents(path):
-    """Edge's files are large and mostly holes, which this skips."""
-    with path.open("rb", buffering=0) as file, suppress(OSError):  # Past the last data, the seek fails.
-        while True:
-            start = file.seek(file.tell(), os.SEEK_DATA)
-            size = file.seek(start, os.SEEK_HOLE) - file.seek(start)
-            yield file.read(size)
-
-
 def traces(folder, points):
     """Which parts of these points are in a file."""
-    held = b"".join(part for path in folder.rglob("*") if path.is_file() for part in contents(path))
     needles = {
         "body": lambda p: p.body.encode(),
         "dense": lambda p: struct.pack("4f", *p.dense[:4]),
@@ -53,7 +44,8 @@ def traces(folder, points):
         "tag": lambda p: p.tags[0].encode(),
         "ordinal": lambda p: struct.pack("d", p.ordinals[0]),
     }
-    return {part for part, needle in needles.items() if any(needle(each) in held for each in points)}
+    parts = {needle(each): part for part, needle in needles.items() for each in points}
+    return {parts[found] for found in found_in(folder.rglob("*"), parts)}
 
 
 def scores(index, banks=BANKS):

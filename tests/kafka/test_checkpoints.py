@@ -17,6 +17,7 @@ from keepworth.streams.kafka.checkpoint_topic import MANIFEST, CheckpointLog
 from keepworth.streams.kafka.checkpoints import CheckpointStage
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.tables.owned import OwnedPartitions
+from tests.support.folding import catch_up
 from tests.support.kafka import live_values
 
 STAMP = {"index": "one"}
@@ -38,7 +39,7 @@ class Owner:
 
     def fold(self, *events):
         self.journal.append(events)
-        list(self.partition.catch_up(self.journal, self.journal.end(0)))
+        catch_up(self.partition, self.journal)
         return self.partition.head
 
     def save(self):
@@ -129,9 +130,8 @@ def test_a_checkpoint_that_lacks_a_chunk_is_not_restored(owner, journal, caplog)
     writer.fold(turn("1"))
     writer.save()
     manifest = CheckpointLog(journal, part).manifest()
-    next(chunks for chunks in manifest.files.values() if chunks)[0].position = journal.cluster.ends([part])[
-        part
-    ]
+    chunk = next(chunks for chunks in manifest.files.values() if chunks)[0]
+    chunk.position = journal.cluster.ends([part])[part]
     journal.send([(*part, MANIFEST, msgspec.msgpack.encode(manifest))])
     assert owner().partition.head.position == 0 and "not whole" in caplog.text
 

@@ -24,6 +24,7 @@ from keepworth.streams.hosts import embedded
 from keepworth.streams.stages import evolver
 from keepworth.streams.stages.intake import BULK_EVENTS
 from keepworth.streams.stages.runner import spawn
+from tests.support.folding import catch_up
 from tests.support.kafka import eventually
 from tests.support.models import keep_every_turn, scripted_model
 from tests.support.ports import free_port
@@ -175,7 +176,7 @@ def test_an_import_cannot_run_far_ahead_of_the_fold_and_an_add_passes_it(kw, mon
         assert not wait([second], 0.5).done
         kw.bank("ana").outcome("t", True)
         assert host.node.journal.end(0) == BULK_EVENTS + 1
-        list(host.partitions[0].catch_up(host.node.journal, BULK_EVENTS + 1))
+        catch_up(host.partitions[0], host.node.journal, BULK_EVENTS + 1)
         assert second.result().accepted == BULK_EVENTS
 
 

@@ -32,7 +32,7 @@ from keepworth.schemas.stored.restores import RESTORE_NAME, RESTORE_SHELF, WHOLE
 from keepworth.schemas.times import zoned
 from keepworth.streams.index import listings
 from keepworth.streams.journal.export import read_events
-from keepworth.streams.tables.differences import differences, gravity
+from keepworth.streams.tables.differences import differences, severity
 from keepworth.streams.tables.replay import joined_digest, replayed
 
 if TYPE_CHECKING:
@@ -122,8 +122,8 @@ class Replay(Call[Replayed], kw_only=True):
     def _collect(self, result: Replayed, found: Iterator[Difference]) -> None:
         while some := list(islice(found, 10_000)):
             result.changed += len(some)
-            result.moved += sum(gravity(difference)[0] for difference in some)
-            result.differences = nlargest(self.limit, [*result.differences, *some], key=gravity)
+            result.moved += sum(severity(difference)[0] for difference in some)
+            result.differences = nlargest(self.limit, [*result.differences, *some], key=severity)
 
 
 def _await_deletions(node: "Node", caller: Caller, bank: str | None) -> None:

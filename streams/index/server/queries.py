@@ -59,7 +59,7 @@ def sharing_a_vector(searches: Sequence[Search], most: int) -> list[list[Search]
 
 
 def query_of(searches: Sequence[Search], most: int) -> models.QueryRequest:
-    """For one of those sets. Several searches give the union of their results, which `listing_of` parts."""
+    """For one of those sets. Several searches give the union of their results; `listing_of` splits it."""
     if len(searches) == 1:
         return page_of(searches[0], 0, most, bodies=searches[0].bodies)
     parts = [page_of(search, 0, most) for search in searches]
@@ -72,7 +72,7 @@ def query_of(searches: Sequence[Search], most: int) -> models.QueryRequest:
     )
 
 
-def listing_of(search: Search, found: Sequence[models.ScoredPoint], *, united: bool = False) -> Listing:
+def listing_of(search: Search, found: Sequence[models.ScoredPoint], *, united: bool) -> Listing:
     own = (point for point in found if not united or search.admits(_as_point(point.payload or {})))
     return [(str(point.id), point.score) for point in own][: search.limit]
 

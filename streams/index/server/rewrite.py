@@ -14,7 +14,7 @@ _MB = 1 << 20
 _MAX_SPARE_MB = 16
 
 
-class Rewrite:
+class FileRewrite:
     """It covers all that was deleted before it was made. Others that run at once, or break off, do no harm.
 
     `write` stores a text in place of the one before.
@@ -28,7 +28,7 @@ class Rewrite:
             write(" " * _MB)
         write("")
         work = self._work()
-        # One that is being built now is named as its optimization is, and may have copied deleted points.
+        # A segment that is being built has its optimization's id, and may have copied deleted points.
         self._old = _segments(work) | {str(each.uuid) for each in work.running}
 
     def advance(self) -> bool:
