@@ -42,7 +42,8 @@ def _apply(bank: BankState, event: Event) -> None:
     if row.epoch and erasure.covers(bank, event):
         erasure.drop_latecomer(bank)
         return
-    stretches.note_text(bank, stretch, event)
+    if stretches.has_raw_text(event):
+        stretches.note_text(bank, stretch, event)
     if not row.name and event.bank and not isinstance(event, events.Delete | events.Retract):
         row.name = event.bank
         bank.count("banks")
@@ -88,10 +89,13 @@ def fold_task_event(state: State, event: events.Retrieval | events.Outcome) -> t
 def _is_new(bank: BankState, event: Event) -> bool:
     """Blanking changes an event's content, so any event with a blanked one's id is taken for a retry."""
     time, mark = None if event.undated else event.time, 0 if event.blanked else event.mark
-    seen = bank.get(SEEN, event.id)
-    if seen is None or (0 < seen.refused_at < event.received and event.v != 1):
-        bank.put(SEEN, event.id, Seen(mark, time, bank.state.position))
-        if seen and not event.awaited:  # This try takes the earlier one's place.
+    this = Seen(mark, time, bank.state.position)
+    seen = bank.setdefault(SEEN, event.id, this)
+    if seen is this:
+        return True
+    if 0 < seen.refused_at < event.received and event.v != 1:  # This try takes a refused one's place.
+        bank.put(SEEN, event.id, this)
+        if not event.awaited:
             dead_letters.remove_letter(bank, dead_letters.refusal_id(event))
         return True
     same = seen.mark == mark and (seen.time is None or time is None or seen.time == time)

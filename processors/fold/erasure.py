@@ -117,7 +117,7 @@ def on_erase(bank: BankState, event: Erase) -> None:
     row.erased_received = old.erased_received if event.v == 1 else max(event.received, old.erased_received)
     row.stretch = row.first_stretch = old.stretch + 1
     row.playbooks = [name for name in old.playbooks if name != old.name]  # Its receipt waits for them.
-    bank.stretch = None
+    bank.state.drop_rows_at_hand()
 
 
 def drop_latecomer(bank: BankState) -> None:

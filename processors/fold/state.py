@@ -7,8 +7,10 @@ from xxhash import xxh3_128_intdigest
 
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.settings import FoldSettings
+from keepworth.schemas.stored.evidence import BankOutcomeStats
 from keepworth.schemas.stored.rows import BankRow, Result, Stretch, Totals
 from keepworth.schemas.stored.tables import BANKS, TABLES, TOTALS, R, Table, encode_row, name_hash
+from keepworth.schemas.stored.trends import TrafficTotals
 
 T = TypeVar("T")
 CACHED_ROWS = 50_000
@@ -54,6 +56,11 @@ class State:
         if bank is None:
             bank = self._banks[key] = BankState(self, tenant, key)
         return bank
+
+    def drop_rows_at_hand(self) -> None:
+        """After an erasure, which replaces rows of its bank and sums of its tenant."""
+        for bank in self._banks.values():
+            bank.stretch, bank.outcome_stats, bank.hour_sums = None, None, {}
 
     def load(self, table: Table[R], key: bytes) -> R | None:
         value = self._stored.get(key)
@@ -107,14 +114,27 @@ class State:
 class BankState:
     """One bank's rows. Changes to `row` and `totals` are saved; any other changed row must be `put`."""
 
-    __slots__ = ("key", "result", "row", "settings", "state", "stretch", "totals")
+    __slots__ = (
+        "hour_sums",
+        "key",
+        "outcome_stats",
+        "result",
+        "row",
+        "settings",
+        "state",
+        "stretch",
+        "totals",
+    )
 
     def __init__(self, state: State, tenant: str, key: bytes) -> None:
         self.state = state
         self.settings = state.settings
         self.key = key
-        self.stretch: Stretch | None = None  # The one being filled, once it is open for change.
         self.result: Result | None = None  # That of the event being folded, if a call waits for it.
+        # Nearly every event changes these, so they are kept at hand once they are open for change.
+        self.stretch: Stretch | None = None
+        self.outcome_stats: BankOutcomeStats | None = None
+        self.hour_sums: dict[int, tuple[TrafficTotals, TrafficTotals]] = {}
         self.totals = state.edit(TOTALS, TOTALS.key(bank_key(tenant, "")), Totals, tenant)
         self.row = self.edit(BANKS, "", BankRow, tenant)
 
@@ -125,7 +145,8 @@ class BankState:
         return row
 
     def edit(self, table: Table[R], name: str, make: Callable[..., R], *arguments: Any) -> R:
-        return self.state.edit(table, table.key(self.key, name), make, *arguments)
+        key = table.key(self.key, name)
+        return self.state.changed.get(key) or self.state.edit(table, key, make, *arguments)
 
     def edit_all(
         self, table: Table[R], names: Iterable[str], make: Callable[[str, T], R], start: T
@@ -142,6 +163,14 @@ class BankState:
         key = table.key(self.key, name)
         self.state.cache[key] = self.state.changed[key] = row
         return row
+
+    def setdefault(self, table: Table[R], name: str, row: R) -> R:
+        """The row of that name. If there is none, this one is saved and returned."""
+        key, state = table.key(self.key, name), self.state
+        known: R | None = state.cache[key] if key in state.cache else state.load(table, key)
+        if known is None:
+            known = state.cache[key] = state.changed[key] = row
+        return known
 
     def delete(self, table: Table[R], name: str) -> None:
         self.state.remove(table, table.key(self.key, name))

@@ -18,7 +18,7 @@ def note(bank: BankState) -> Stretch:
     row, position = bank.row, bank.state.position
     stretch = bank.stretch or bank.edit(STRETCHES, str(row.stretch), Stretch)
     if len(stretch.steps) == RECORDS_PER_STRETCH:
-        row.stretch += 1
+        row.stretch, bank.hour_sums = row.stretch + 1, {}
         stretch = bank.edit(STRETCHES, str(row.stretch), Stretch)
     stretch.steps.append(position - stretch.last)
     stretch.last, bank.stretch = position, stretch
@@ -27,13 +27,12 @@ def note(bank: BankState) -> Stretch:
 
 def note_text(bank: BankState, stretch: Stretch, event: Event) -> None:
     """Tell retention where to look."""
-    if _has_raw_text(event):
-        row, time = bank.row, event.time.timestamp()
-        stretch.oldest = time if stretch.oldest is None else min(stretch.oldest, time)
-        stretch.newest = max(stretch.newest, time)
-        row.oldest_text = time if row.oldest_text is None else min(row.oldest_text, time)
-        if isinstance(event, _TURNS):
-            stretch.turns.append(event.id)
+    row, time = bank.row, event.time.timestamp()
+    stretch.oldest = time if stretch.oldest is None else min(stretch.oldest, time)
+    stretch.newest = max(stretch.newest, time)
+    row.oldest_text = time if row.oldest_text is None else min(row.oldest_text, time)
+    if isinstance(event, _TURNS):
+        stretch.turns.append(event.id)
 
 
 def positions(stretch: Stretch) -> Iterator[int]:
@@ -52,7 +51,7 @@ def ask_for_purge(bank: BankState, numbers: Iterable[int] | None = None) -> Purg
     return bank.put(PURGES, "", Purge(bank.state.position, sorted(wanted), retractions, tokens))
 
 
-def _has_raw_text(event: Event) -> bool:
+def has_raw_text(event: Event) -> bool:
     if isinstance(event, events.Retrieval):
         return bool(event.query)
     if isinstance(event, events.Outcome):

@@ -67,7 +67,7 @@ def on_outcome(bank: BankState, event: Outcome) -> Task | None:
         bank.count("stale_outcomes")
         return None
     if not event.relayed:
-        trends.on_outcome(bank, event, old)
+        trends.on_outcome(bank, new, old, event.received)
     if old is None:
         task.result = new
         if not (event.pooled and task.context):
@@ -139,7 +139,8 @@ def _join(
     if bank.settings.verdicts == "adaptive":
         standing.note_success(stats, result.success)
     rows = worth.open_rows(bank, task.shares or {})
-    lift.learn(stats, rows, task, result, soundness.match_effect(stats.calibration, task.matches or ()))
+    match_effect = soundness.match_effect(stats.calibration, task.matches) if task.matches else 0.0
+    lift.learn(stats, rows, task, result, match_effect)
     _credit(bank, stats, task, result, rows, event)
     trends.on_credit(bank, rows, result.success, result.time)
     if task.arm:

@@ -10,7 +10,7 @@ EXPIRED_PER_TASK = 8
 
 
 def open_task(bank: BankState, name: str) -> tuple[BankOutcomeStats, Task]:
-    stats = bank.edit(OUTCOME_STATS, "", BankOutcomeStats)
+    stats = bank.outcome_stats = bank.outcome_stats or bank.edit(OUTCOME_STATS, "", BankOutcomeStats)
     if stats.cohorts and stats.cohorts[0].closed < bank.row.received - _window_s(bank):
         _expire(bank, stats)
     return stats, bank.edit(TASKS, name, _new_task, bank, stats, name)

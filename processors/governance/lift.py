@@ -131,9 +131,10 @@ def _calibrate(
 ) -> None:
     """Regress results on what the fast lifts predicted, beyond what they usually predict in the context."""
     unusual = predicted - level.usual
-    level.usual += unusual * max(USUAL_RATE, 1 / (level.clock + 1))
+    rate = 1 / (level.clock + 1)
+    level.usual += unusual * (rate if rate > USUAL_RATE else USUAL_RATE)
     if level.clock:
-        counted = unusual * min(weight, 1.0)
+        counted = unusual * weight if weight < 1 else unusual
         stats.predicted_x_actual = stats.predicted_x_actual * CALIBRATION_DECAY + counted * (unusual + error)
         stats.predicted_sq = stats.predicted_sq * CALIBRATION_DECAY + counted * unusual
 

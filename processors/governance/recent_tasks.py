@@ -14,7 +14,7 @@ _TRAILER = Struct("<fIH")
 
 def entry(task: str, result: TaskOutcome) -> bytes:
     name = task.encode()
-    return name + _TRAILER.pack(result.success, max(0, int(result.time)), len(name))
+    return name + _TRAILER.pack(result.success, int(result.time) if result.time > 0 else 0, len(name))
 
 
 def read(log: bytes) -> Iterator[tuple[str, float, int]]:

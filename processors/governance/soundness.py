@@ -43,7 +43,7 @@ def match_of(event: Retrieval, names: list[str]) -> Match | None:
 
 def match_effect(model: Calibration, matches: Sequence[Match]) -> float:
     """How much more success these matches promise than the bank's usual one."""
-    if not matches or not model.promise.count:
+    if not model.promise.count:
         return 0.0
     return fmean(_promise(model, _features(model, match)) for match in matches) - model.promise.mean
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from keepworth.processors.fold.state import BankState
 from keepworth.processors.governance.drift import DRIFT_LIMIT, SUSPECTS, all_moved, suspect_errors
 from keepworth.schemas.bank_keys import bank_key
-from keepworth.schemas.events import Outcome, Retrieval, Turn
+from keepworth.schemas.events import Retrieval, Turn
 from keepworth.schemas.stored.evidence import Evidence, TaskOutcome
 from keepworth.schemas.stored.rows import Day
 from keepworth.schemas.stored.tables import DAYS, EVIDENCE, STRETCHES
@@ -45,20 +45,21 @@ def on_event(bank: BankState, event: Turn | Retrieval) -> None:
         banks.retrievals += 1
 
 
-def on_outcome(bank: BankState, event: Outcome, replaced: TaskOutcome | None) -> None:
+def on_outcome(bank: BankState, new: TaskOutcome, replaced: TaskOutcome | None, received: float) -> None:
     """Count the outcome that now stands for a task, in place of the one that it replaced."""
-    latest, expected = bank.totals.latest, event.expected or 0.0
-    latest.received = max(latest.received, event.received)
-    _count(_hour_sums(bank, event.time.timestamp()), 1, event.success, expected)
+    latest, expected = bank.totals.latest, new.expected or 0.0
+    if received > latest.received:
+        latest.received = received
     if replaced is None:
         if int(latest.recent.outcomes) % _REVIEW_OUTCOMES == 0:
             _review(latest)
-        _count((latest.recent,), 1, event.success, expected)
+        _count((*_hour_sums(bank, new.time), latest.recent), 1, new.success, expected)
         return
+    _count(_hour_sums(bank, new.time), 1, new.success, expected)
     was_expected = expected if replaced.expected is None else replaced.expected
     _count(_hour_sums(bank, replaced.time), -1, -replaced.success, -was_expected)
     # The recent sums fade, so they may no longer hold all of the old outcome.
-    successes = latest.recent.successes + event.success - replaced.success
+    successes = latest.recent.successes + new.success - replaced.success
     latest.recent.successes = min(latest.recent.outcomes, max(0.0, successes))
 
 
@@ -93,7 +94,7 @@ def on_credit(bank: BankState, rows: Sequence[Evidence], success: float, time: f
     if not rows:
         return
     latest = bank.totals.latest
-    worth, gaps, usuals, compared, moved = 0.0, 0.0, 0.0, 0, 0
+    worth, gaps, usuals, compared, moved = 0.0, 0.0, 0.0, 0, 0.0
     for row in rows:  # The fold's hottest loop, so the usual case calls nothing.
         history = row.history
         count, usual, recent = history.outcomes, history.usual, history.recent
@@ -114,11 +115,12 @@ def on_credit(bank: BankState, rows: Sequence[Evidence], success: float, time: f
         history.usual = usual + (success - usual) * usual_rate
         history.recent = recent + (success - recent) * recent_rate
     size = len(rows)
+    worth, moved, gaps = worth / size, moved / size, gaps / size
     for each in (*_hour_sums(bank, time), latest.recent):
         each.credited += 1
-        each.worth += worth / size
-        each.moved += moved / size
-        each.gap += gaps / size
+        each.worth += worth
+        each.moved += moved
+        each.gap += gaps
         if compared:
             each.compared += 1
             each.drift += success - usuals / compared
@@ -161,13 +163,14 @@ def _suspect(latest: RecentOutcomes, key: bytes) -> None:
 
 def _hour_sums(bank: BankState, time: float) -> tuple[TrafficTotals, TrafficTotals]:
     """The tenant's sums for the hour of a Unix time, and the part of them that an erasure would take out."""
-    latest, hour = bank.totals.latest, int(time // 3600)
-    if hour > latest.hour:
-        latest.hour = hour
-    assert bank.stretch is not None
-    tenants = bank.state.edit(DAYS, day_key(bank.row.tenant, hour // 24), Day).hours
-    banks = bank.stretch.hours
-    return (
-        tenants.get(hour) or tenants.setdefault(hour, TrafficTotals()),
-        banks.get(hour) or banks.setdefault(hour, TrafficTotals()),
-    )
+    hour = int(time // 3600)
+    if hour not in bank.hour_sums:
+        assert bank.stretch is not None
+        bank.totals.latest.hour = max(bank.totals.latest.hour, hour)
+        tenants = bank.state.edit(DAYS, day_key(bank.row.tenant, hour // 24), Day).hours
+        banks = bank.stretch.hours
+        bank.hour_sums[hour] = (
+            tenants.setdefault(hour, TrafficTotals()),
+            banks.setdefault(hour, TrafficTotals()),
+        )
+    return bank.hour_sums[hour]
