@@ -46,7 +46,7 @@ class State:
         self.position = 0  # Of the event being folded. It never reaches the digest.
         self.cache: dict[bytes, Any] = {}
         self.changed: dict[bytes, Any] = {}
-        self._stored = stored or NothingStored()
+        self._stored = NothingStored() if stored is None else stored
         self._hashes: dict[bytes, int] = {}
         self._banks: dict[bytes, BankState] = {}
 

@@ -183,6 +183,8 @@ def _add_retrieval(
     result = task.result
     if result is None and event.context and not task.context:
         task.context, task.expected = event.context, event.expected
+    if len(task.clocks) < len(known):  # Nothing is credited yet, or ever if the task was to have no memory.
+        result = None
     if result and grown:
         for row, clock, _ in _credits(bank, task):
             if row.id in grown:

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from benchmarks.governance_worlds import InMemory, outcome, retrieval
+from keepworth.processors.fold.state import State
 from keepworth.processors.intake.admit import Arrival
 from keepworth.processors.intake.success_rate import Baselines, remember_rate
 from keepworth.schemas import limits
@@ -51,6 +52,33 @@ def test_a_task_that_never_ends_stops_growing():
     host.send(retrieval("t", [f"m{n}-{m}" for m in range(1_000)]) for n in range(11))
     (letter,) = host.bank.scan(DEAD_LETTERS)
     assert "10,000 memories" in letter.reason and len(host.bank.get(TASKS, "t").shares) == 10_000
+
+
+def test_a_task_drawn_to_have_no_memory_may_still_be_sent_retrievals():
+    host = InMemory()
+    host.send([retrieval("t", [], arm="no-memory"), retrieval("t", "ab"), outcome("t", True)])
+    host.send([retrieval("t", "a"), retrieval("t", "c")])
+    assert (list(host.bank.get(TASKS, "t").shares), host.memories()) == (["a", "b", "c"], {})
+
+
+class Stored(dict):
+    def scan(self, prefix):
+        return ((key, value) for key, value in self.items() if value and key.startswith(prefix))
+
+
+def test_the_tables_do_not_depend_on_where_batches_end():
+    events = []
+    for n in range(400):
+        bank = {"bank": "erased"} if n % 2 else {}
+        events += [retrieval(f"t{n}", "ab", **bank), outcome(f"t{n}", True, **bank)]
+        events += [{"type": "erase", **bank}] * (n == 21)
+    together, apart = InMemory(), InMemory()
+    apart.state = State(apart.settings, stored := Stored())
+    together.send(events)
+    for event in events:
+        apart.send([event])
+        stored.update(apart.state.drain())
+    assert together.state.cache == apart.state.cache
 
 
 def test_when_events_arrived_does_not_reach_the_digest():
