@@ -11,6 +11,7 @@ from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
+    SettingsError,
     TomlConfigSettingsSource,
 )
 
@@ -74,6 +75,11 @@ def load_settings(**overrides: Any) -> Settings:
         return Settings(**overrides)
     except tomllib.TOMLDecodeError as error:
         raise InvalidError(f"keepworth.toml is not valid TOML: {error}.") from None
+    except UnicodeDecodeError:
+        raise InvalidError("keepworth.toml is not in UTF-8; save it in that encoding.") from None
+    except SettingsError as error:  # Its message is the only place that names the field.
+        name = str(error).split('"')[1]
+        raise InvalidError(f"{PREFIX}{name.upper()} is not valid JSON: {error.__cause__}.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         name = ".".join(map(str, problem["loc"]))

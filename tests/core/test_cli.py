@@ -3,6 +3,7 @@ import json
 import pytest
 
 import keepworth
+from keepworth.schemas.errors import InvalidError
 from tests.support.processes import run_cli
 
 
@@ -20,6 +21,7 @@ from tests.support.processes import run_cli
         (["recall", "a", "tea", "--as-of", "03/05/2026"], {}, "as 2026-03-01"),
         (["status", "--decay", "2"], {}, "KEEPWORTH_DECAY"),
         (["status"], {"KEEPWORTH_DECAYY": "1"}, "did you mean KEEPWORTH_DECAY?"),
+        (["status"], {"KEEPWORTH_LLM_OPTIONS": "{seed: 1}"}, "KEEPWORTH_LLM_OPTIONS is not valid JSON"),
         (["status", "--data", "file"], {}, "cannot be the data folder"),
         (["status", "--url", "localhost:8750"], {}, "http://"),
     ],
@@ -39,6 +41,13 @@ def test_flags_beat_variables_and_variables_beat_the_file(tmp_path):
     settings = json.loads(printed)
     assert (settings["decay"], settings["port"], settings["idle_s"]) == (0.5, 2, 3)
     assert "hush" not in printed
+
+
+def test_a_file_of_settings_as_powershell_writes_it_gets_a_sentence(tmp_path, monkeypatch):
+    (tmp_path / "keepworth.toml").write_text("port = 1", encoding="utf-16")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidError, match="not in UTF-8"):
+        keepworth.connect(tmp_path / "data")
 
 
 def test_the_main_commands(tmp_path):
