@@ -7,7 +7,7 @@ row still holds is never blanked.
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,7 @@ from keepworth.schemas.times import zoned
 
 # What a tombstone can be for. `VERSION` names a memory of which only an earlier text was deleted.
 CONVERSATION, MEMORY, TASK, VERSION = "c", "m", "t", "v"
+E = TypeVar("E", bound=events.Envelope)
 
 
 class Get(Protocol):
@@ -40,6 +41,11 @@ def keep_verdict(bank: BankState, verdict: Verdict) -> None:
     """Note what the fold made of an event's words. The purge writes it into the event before blanking any."""
     position = bank.state.position
     bank.put(VERDICTS, str(position), KeptVerdict(position, verdict))
+
+
+def _blank(event: E, **fields: Any) -> E:
+    """The event with these fields replaced. Its mark goes too, since that is a hash of its text."""
+    return replace(event, blanked=True, mark=0, **fields)
 
 
 class _Names(Struct):
@@ -64,20 +70,17 @@ class Rows:
         `said` has the text of turns that are being deleted, which agents repeat as queries and responses.
         """
         seen = self._get(SEEN, event.id)
-        first = (
-            min(position, seen.position or position) if seen else position
-        )  # A retry dates from its first try.
+        # A retry dates from its first try.
+        first = min(position, seen.position or position) if seen else position
         match event:
             case events.Turn():
                 return self._turn(event, first)
             case events.Retrieval() if event.query and (event.query in said or self._task_gone(event, first)):
-                return replace(event, query=None, blanked=True, mark=0)
+                return _blank(event, query=None)
             case events.Outcome() if event.response or event.reference or event.feedback:
                 if self._task_gone(event, first):
-                    return replace(event, response=None, reference=None, feedback=None, blanked=True, mark=0)
-                return (
-                    replace(event, response=None, blanked=True, mark=0) if event.response in said else event
-                )
+                    return _blank(event, response=None, reference=None, feedback=None)
+                return _blank(event, response=None) if event.response in said else event
             case events.Remember() | events.Correct():
                 return self._given(event, first)
             case events.Evolved():
@@ -86,10 +89,10 @@ class Rows:
             case events.Case():
                 return self._case(event)
             case events.Govern() if event.reason and event.memories:
-                gone = all(self._buried(MEMORY, name, first) for name in event.memories)
-                return replace(event, reason=None, blanked=True, mark=0) if gone else event
+                gone = all(self._deleted_since(MEMORY, name, first) for name in event.memories)
+                return _blank(event, reason=None) if gone else event
             case events.Dead() if self.covers_input(event.raw, event.time, first):
-                return replace(event, reason=DELETED, raw="", blanked=True, mark=0)
+                return _blank(event, reason=DELETED, raw="")
         return event
 
     def covers_input(self, raw: str, time: datetime, position: int) -> bool:
@@ -101,15 +104,12 @@ class Rows:
             with suppress(ValueError, OverflowError):  # The letter is dated when it was refused.
                 time = min(time, zoned(msgspec.convert(names.time, datetime)))
             turn = self._get(TURNS, str(names.id))
-            wanted = [
-                (CONVERSATION, names.conversation),
-                (MEMORY, names.memory or names.id),
-                (TASK, names.task),
-            ]
-            buried = any(
-                name is not None and self._buried(kind, str(name), position) for kind, name in wanted
+            wanted = {CONVERSATION: names.conversation, MEMORY: names.memory or names.id, TASK: names.task}
+            deleted = any(
+                name is not None and self._deleted_since(kind, str(name), position)
+                for kind, name in wanted.items()
             )
-            return buried or self._cut(time, position) or bool(turn and turn.removed == "all")
+            return deleted or self._cut(time, position) or bool(turn and turn.removed == "all")
         return self._cut(time, position) or position < self._row.deleted_position
 
     def _turn(self, event: events.Turn, first: int) -> events.Turn:
@@ -117,12 +117,12 @@ class Rows:
         if row and row.removed:
             metadata = None if row.removed == "all" else event.metadata
         elif (row is None or row.text != event.text) and (  # It was refused, for reusing an id.
-            self._buried(CONVERSATION, event.conversation or "", first) or self._cut(event.time, first)
+            self._deleted_since(CONVERSATION, event.conversation or "", first) or self._cut(event.time, first)
         ):
             metadata = None
         else:
             return event
-        return replace(event, text=placeholder(event.text), metadata=metadata, blanked=True, mark=0)
+        return _blank(event, text=placeholder(event.text), metadata=metadata)
 
     def _case(self, event: events.Case) -> events.Case:
         row = self._get(TURNS, event.id)
@@ -130,7 +130,7 @@ class Rows:
             event = replace(event, source="", source_task="")
         elif not (row and row.removed):
             return event
-        return replace(event, query=placeholder(event.query), feedback="", account="", blanked=True, mark=0)
+        return _blank(event, query=placeholder(event.query), feedback="", account="")
 
     def _teaching(self, teaching: events.Teaching) -> events.Teaching:
         kept = not teaching.text or self._holds(teaching.lesson, teaching.text)
@@ -143,19 +143,17 @@ class Rows:
             name = event.successor or edit_rules.fingerprint(
                 self._key, old.speaker if old else None, event.text
             )
-        gone = self._buried(MEMORY, name, first)
-        covered = gone or self._buried(VERSION, name, first) or self._cut(event.time, first)
+        gone = self._deleted_since(MEMORY, name, first)
+        covered = gone or self._deleted_since(VERSION, name, first) or self._cut(event.time, first)
         if covered and isinstance(event, events.Remember) and event.item:
             memory = self._get(MEMORIES, name)
             if gone or not memory or memory.item != event.item:
-                event = replace(event, item=replace(event.item, key="", value="{}"), blanked=True, mark=0)
+                event = _blank(event, item=replace(event.item, key="", value="{}"))
         if not gone and (not covered or self._holds(name, event.text)):
             return event
         if isinstance(event, events.Correct):
-            return replace(
-                event, text=DELETED, successor=name if event.v == 1 else None, blanked=True, mark=0
-            )
-        return replace(event, text=DELETED, metadata=None if gone else event.metadata, blanked=True, mark=0)
+            return _blank(event, text=DELETED, successor=name if event.v == 1 else None)
+        return _blank(event, text=DELETED, metadata=None if gone else event.metadata)
 
     def _edit(self, edit: Edit) -> Edit:
         """A policy's words stay only where a memory holds them, so refused and stale edits lose theirs."""
@@ -180,7 +178,7 @@ class Rows:
         """Feedback may come days after its conversation was deleted, so a task's tombstone has no date."""
         return self._get(TOMBSTONES, TASK + event.task) is not None or self._cut(event.time, first)
 
-    def _buried(self, kind: str, name: str, position: int) -> bool:
+    def _deleted_since(self, kind: str, name: str, position: int) -> bool:
         tombstone = self._get(TOMBSTONES, kind + name)
         return tombstone is not None and position < tombstone.position
 

@@ -24,7 +24,7 @@ _CORRECTED, _FORGOTTEN = "a person corrected it", "a person asked to forget it"
 
 def on_remember(bank: BankState, event: Remember) -> None:
     name = event.memory or event.id
-    memory = _find(bank, name)
+    memory = history.find(bank, name)
     if memory is None:
         memory = Memory(name, event.text, event.section or "facts", event.time, event.time, release="given")
         if bank.get(MEMORIES, name):  # Tasks that were open when it was deleted may have credited the id.
@@ -61,7 +61,7 @@ def on_renew(bank: BankState, event: Renew) -> None:
 
 def on_correct(bank: BankState, event: Correct) -> None:
     """The new text holds from when the old did, so an outdated memory stays below the newer one."""
-    memory = _find(bank, event.memory)
+    memory = history.find(bank, event.memory)
     if memory is None:
         dead_letters.refuse(bank, event, f"The bank has no memory {event.memory!r}.", missing=True)
         return
@@ -88,7 +88,7 @@ def on_correct(bank: BankState, event: Correct) -> None:
 
 
 def on_forget(bank: BankState, event: Forget) -> None:
-    memory, turn = _find(bank, event.memory), bank.get(TURNS, event.memory)
+    memory, turn = history.find(bank, event.memory), bank.get(TURNS, event.memory)
     forgetting = Forgetting(bank, event.verdict)
     if memory is None and turn is None:
         dead_letters.refuse(bank, event, f"The bank has no memory or turn {event.memory!r}.", missing=True)
@@ -99,10 +99,6 @@ def on_forget(bank: BankState, event: Forget) -> None:
     elif turn:
         forgetting.turn(turn, event.time, _FORGOTTEN)
     forgetting.keep_verdict()
-
-
-def _find(bank: BankState, name: str) -> Memory | None:
-    return next(history.memories_named(bank, [name]), None)
 
 
 def _refuse_version(bank: BankState, event: Remember | Correct, version: Memory) -> None:
@@ -183,7 +179,7 @@ def _forget_as_format_1(bank: BankState, memory: Memory | None, turn: TurnRow | 
 def _correct_as_format_1(bank: BankState, old: Memory, event: Correct) -> None:
     """Format 1 gave the new text an id of its own, which later events of that journal name."""
     name = event.successor or edit_rules.fingerprint(bank.key, old.speaker, event.text)
-    new = _find(bank, name) or history.insert(
+    new = history.find(bank, name) or history.insert(
         bank, Memory(name, event.text, old.section, event.time, event.time, [], old.speaker)
     )
     new.text, new.release, new.confirmed = event.text, "corrected", max(new.confirmed, event.time)

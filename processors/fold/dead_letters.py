@@ -32,7 +32,7 @@ def refuse(bank: BankState, event: Event, reason: str, *, missing: bool = False)
 
 
 def refuse_edit(bank: BankState, event: Evolved, edit: Edit, reason: str) -> None:
-    """It is no dead letter: its turns were applied, and a person has nothing to send again."""
+    """Note a refused edit. It makes no dead letter, since a person has nothing to send again."""
     bank.count("refused_edits")
     turns, memories = edit.turns[:_NAMED_PER_EDIT], edit.memories[:_NAMED_PER_EDIT]
     refused = RefusedEdit(event.bank, event.time, edit.op, reason, turns, memories, event.release)

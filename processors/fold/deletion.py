@@ -36,7 +36,7 @@ def on_delete(bank: BankState, event: Delete) -> None:
     numbers: Iterable[int] = stretches.all_numbers(bank)
     if event.memory is not None:
         forgetting = Forgetting(bank, event.verdict)
-        for memory in history.memories_named(bank, [event.memory]):
+        if memory := history.find(bank, event.memory):
             forgetting.deleted(memory, event.time)
         forgetting.keep_verdict()
         deletion.memory_or_turn(event.memory)
@@ -79,7 +79,7 @@ class _Deletion:
     def memory_or_turn(self, name: str) -> None:
         """A memory's turns say the same, so they lose their text. Their other memories stay."""
         bank = self._bank
-        if memory := next(history.memories_named(bank, [name]), None):
+        if memory := history.find(bank, name):
             doomed = self._with_earlier_texts(memory)
             sources = history.turns_named(bank, (source for each in doomed for source in each.sources))
             turns = [each for turn in sources for each in history.with_reply(bank, turn)]
@@ -200,7 +200,7 @@ class _Deletion:
         turn.explains = []
         bank.put(TURNS, turn.id, turn)
         bank.put(SEEN, turn.id, Seen(0, None))  # Its mark was a hash of the text.
-        if turn.hidden:  # Retention hides nothing, and a turn that it took was not deleted.
+        if turn.hidden:  # Retention blanks a turn without hiding it, and that counts as no deletion.
             erasure.note_deleted(bank, turn.id)
         if turn.task and turn.hidden:
             self._tombstone(blanking.TASK, turn.task)
@@ -210,8 +210,8 @@ class _Deletion:
         bank = self._bank
         if memory.status == "deleted":
             return
-        whole = next(history.memories_named(bank, [memory.replaced_by or ""]), None)
-        whole, displaced = whole if history.is_part(memory) else None, history.predecessors(bank, memory)
+        whole = history.find(bank, memory.replaced_by) if history.is_part(memory) else None
+        displaced = history.predecessors(bank, memory)
         dependants = [*history.memories_named(bank, memory.versions), *filter(None, [whole])]
         for turn in history.turns_named(bank, memory.sources):
             turn.memories = [name for name in turn.memories if name != memory.id]
@@ -243,8 +243,8 @@ class _Deletion:
     def _reinstate(self, old: Memory, successor: str | None) -> None:
         bank = self._bank
         if history.is_part(old):
-            history.link_sources(bank, old)
-        later = None if history.is_part(old) else next(history.memories_named(bank, [successor or ""]), None)
+            history.link_sources(bank, old, old.sources)
+        later = None if history.is_part(old) else history.find(bank, successor)
         history.reinstate(bank, old, later, self._time, "what had taken its place was deleted")
 
     def _tombstone(self, kind: str, name: str, *, found: bool = True) -> None:

@@ -137,7 +137,7 @@ def _ungrounded(edit: Edit, turns: Mapping[str, TurnRow], targets: list[Memory])
     own = bool(targets) or edit.section == "lessons"
     for turn in cited:
         answer = turns.get(turn.next or "")
-        nodded = answer is not None and answer.role == "user" and not is_users_word(answer)
-        if turn.role == "assistant" and (own or turn.speaker) and not nodded:
+        only_acknowledged = answer is not None and answer.role == "user" and not is_users_word(answer)
+        if turn.role == "assistant" and (own or turn.speaker) and not only_acknowledged:
             return None
     return "it rests only on the assistant's words"

@@ -162,7 +162,7 @@ def restore(bank: BankState, names: Sequence[str], time: datetime) -> None:
     turns: list[TurnRow] = []
     named: list[Memory] = []
     for name in names:
-        if memory := next(history.memories_named(bank, [name]), None):
+        if memory := history.find(bank, name):
             named.append(memory)
         elif (turn := bank.get(TURNS, name)) and turn.hidden:
             turn.hidden_by = []

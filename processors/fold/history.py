@@ -36,7 +36,7 @@ def set_status(
     """A `quoted` reason is in a policy's words, so a deletion may have to take it away."""
     _count(bank, (status in CURRENT) - (memory.status in CURRENT))
     if status == "active" and is_part(memory):
-        link_sources(bank, memory)
+        link_sources(bank, memory, memory.sources)
     memory.status = status
     memory.until = None if status in ("active", "unconfirmed") else time
     if status == "active":
@@ -109,7 +109,7 @@ def point_key(bank: BankState, turn: TurnRow, lesson: Memory | None) -> None:
     """Have a case's key find this lesson, or none."""
     if turn.case is None:
         return
-    for old in memories_named(bank, filter(None, [turn.case.lesson])):
+    if turn.case.lesson and (old := find(bank, turn.case.lesson)):
         old.keys -= 1
         bank.put(MEMORIES, old.id, old)
     if lesson := None if turn.removed else lesson:
@@ -153,9 +153,9 @@ def same_claim(bank: BankState, memory: Memory) -> list[Memory]:
     return found
 
 
-def link_sources(bank: BankState, memory: Memory) -> None:
-    """Have a memory's turns name it again. While it is merged, they name the whole."""
-    for turn in turns_named(bank, memory.sources):
+def link_sources(bank: BankState, memory: Memory, names: Iterable[str]) -> None:
+    """Have these turns name the memory. While it is merged, its turns name the whole."""
+    for turn in turns_named(bank, names):
         if memory.id not in turn.memories:
             turn.memories.append(memory.id)
             bank.put(TURNS, turn.id, turn)
@@ -188,10 +188,14 @@ def inherit_metadata(memory: Memory, turns: Iterable[TurnRow]) -> None:
     memory.metadata = merged or None
 
 
+def find(bank: BankState, name: str | None) -> Memory | None:
+    """The memory, if it exists and was not deleted."""
+    memory = bank.get(MEMORIES, name or "")
+    return memory if memory and memory.status != "deleted" else None
+
+
 def memories_named(bank: BankState, names: Iterable[str]) -> Iterator[Memory]:
-    """Those that exist and were not deleted."""
-    found = (bank.get(MEMORIES, name) for name in list(names))
-    return (memory for memory in found if memory and memory.status != "deleted")
+    return (memory for name in list(names) if (memory := find(bank, name)))
 
 
 def turns_named(bank: BankState, names: Iterable[str]) -> Iterator[TurnRow]:

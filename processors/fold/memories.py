@@ -46,10 +46,8 @@ def apply_round(bank: BankState, event: Evolved, chunk: Mapping[str, TurnRow]) -
             continue
         destroyed, forgotten = destroyed + cost, forgotten + forgets
         bank.count("edits")
-        cited, targets = (
-            [chunk[name] for name in dict.fromkeys(edit.turns)],
-            [shown[n] for n in edit.memories],
-        )
+        cited = [chunk[name] for name in dict.fromkeys(edit.turns)]
+        targets = [shown[name] for name in edit.memories]
         memory = _apply(bank, edit, cited, targets, event)
         if forgets and event.v != 1 and (request := edit_rules.last_voice(cited)):
             requests.append((memory, request))
@@ -111,7 +109,7 @@ def _write(
         said, speaker, from_user = voice.time, voice.speaker, voice.role == "user"
     name = edit.id or edit_rules.fingerprint(bank.key, speaker, edit.text)
 
-    memory = next(history.memories_named(bank, [name]), None)
+    memory = history.find(bank, name)
     if memory is None:
         since = min([said, *(memory.time for memory in merged)])
         section = edit.section or (targets[0].section if targets else "facts")
@@ -150,7 +148,7 @@ def _supersede(bank: BankState, edit: Edit, new: Memory, old: Memory) -> None:
         new.replaces = [*new.replaces[-history.KEPT_ANCESTORS :], old.id]
     bank.put(MEMORIES, new.id, new)
     if edit.op == "add":
-        _explained(bank, old, "outdated", new.confirmed, edit)
+        _mark_superseded(bank, old, "outdated", new.confirmed, edit)
     elif edit.op == "merge":
         history.set_status(bank, old, "replaced", new.confirmed, history.MERGED)
         for name in old.sources:  # Unlink its turns, or recall would take them for superseded.
@@ -158,7 +156,7 @@ def _supersede(bank: BankState, edit: Edit, new: Memory, old: Memory) -> None:
                 turn.memories.remove(old.id)
                 bank.put(TURNS, name, turn)
     else:
-        _explained(bank, old, "replaced", new.confirmed, edit)
+        _mark_superseded(bank, old, "replaced", new.confirmed, edit)
 
 
 def _revive(bank: BankState, memory: Memory, said: datetime, cited: Sequence[TurnRow]) -> None:
@@ -169,7 +167,9 @@ def _revive(bank: BankState, memory: Memory, said: datetime, cited: Sequence[Tur
         history.set_status(bank, memory, "active", said, "said again")
 
 
-def _explained(bank: BankState, memory: Memory, status: MemoryStatus, time: datetime, edit: Edit) -> None:
+def _mark_superseded(
+    bank: BankState, memory: Memory, status: MemoryStatus, time: datetime, edit: Edit
+) -> None:
     usual = "a later statement may replace it" if status == "outdated" else "a later statement replaced it"
     history.set_status(bank, memory, status, time, edit.reason or usual, quoted=bool(edit.reason))
 
@@ -190,8 +190,5 @@ def _cite(bank: BankState, memory: Memory, turns: Sequence[TurnRow]) -> None:
             memory.utc_offset_min = turn.utc_offset_min
     history.inherit_metadata(memory, turns)
     memory.sources.extend(turn.id for turn in turns)
-    for turn in turns:
-        if memory.id not in turn.memories:
-            turn.memories.append(memory.id)
-            bank.put(TURNS, turn.id, turn)
+    history.link_sources(bank, memory, (turn.id for turn in turns))
     bank.put(MEMORIES, memory.id, memory)

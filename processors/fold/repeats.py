@@ -44,7 +44,7 @@ def search(
 
 
 def _echoes(fact: Fact, since: datetime, replies: list[TurnRow], others: list[str]) -> Iterator[str]:
-    """A reply from before the fact was said cannot have a single word from it."""
+    """The replies that repeat a fact. One word can give it away only in a reply made after it was said."""
     earlier, later = [turn for turn in replies if turn.time < since], [t for t in replies if t.time >= since]
     own = fact.own_keys(others)
     rare = fact.rare_keys(own, (turn.text for turn in earlier), (turn.text for turn in later))

@@ -106,6 +106,7 @@ def link(bank: BankState, turn: TurnRow) -> None:
         return
     if conversation.last_turn and (previous := bank.get(TURNS, conversation.last_turn)):
         previous.next, turn.previous = turn.id, previous.id
-        turn.hidden = previous.hidden and (previous.role, turn.role) == ("user", "assistant")  # A late echo.
+        # A reply to a hidden turn tends to repeat it.
+        turn.hidden = previous.hidden and (previous.role, turn.role) == ("user", "assistant")
         bank.put(TURNS, previous.id, previous)
     conversation.last_turn = turn.id

@@ -28,7 +28,7 @@ def _new_task(bank: BankState, stats: BankOutcomeStats, name: str) -> Task:
 
 
 def _expire(bank: BankState, stats: BankOutcomeStats) -> None:
-    """Drop a few of the tasks whose window has passed: more than one event can add, and never a flood."""
+    """Drop a few tasks whose window has passed. An event adds at most one, so expiry keeps up."""
     cohorts, horizon = stats.cohorts, bank.row.received - _window_s(bank)
     budget = EXPIRED_PER_TASK
     while cohorts and cohorts[0].closed < horizon and budget:

@@ -77,10 +77,8 @@ def relearn(
         row.lift, row.lift_var = _amended(row.lift, row.lift_var, SLOW_DRIFT, age, *slow)
         # The fast filter takes a correction as news, however old its task. Cap its gap from the slow one,
         # so that a burst of corrections cannot sink a memory.
-        low, high = (
-            min(row.recent, row.lift - MAX_FAST_SLOW_GAP),
-            max(row.recent, row.lift + MAX_FAST_SLOW_GAP),
-        )
+        low = min(row.recent, row.lift - MAX_FAST_SLOW_GAP)
+        high = max(row.recent, row.lift + MAX_FAST_SLOW_GAP)
         recent, row.recent_var = _amended(row.recent, row.recent_var, FAST_DRIFT, 0, *fast)
         row.recent = min(high, max(low, recent))
     level = _level(stats, task.label)

@@ -37,8 +37,8 @@ def observe(stats: BankOutcomeStats, task: Task, new: TaskOutcome, old: TaskOutc
     trace, trial = task.trace, stats.promotion
     if trace is None or not trace.promotion_chance or task.held_out:
         return
-    drawn, information = trace.promoted - trace.promotion_chance, trace.promotion_chance
-    information *= 1 - trace.promotion_chance
+    drawn = trace.promoted - trace.promotion_chance
+    information = trace.promotion_chance * (1 - trace.promotion_chance)
     kept = 1.0 if old else 1 - information / KEPT_INFORMATION
     trial.score, trial.information = trial.score * kept, trial.information * kept
     for sign, outcome in ((1, new), (-1, old)):

@@ -66,7 +66,7 @@ class Scorer:
         lift = min(row.recent, row.lift) if row.standing == "review" else row.recent
         if row.contexts and len(row.contexts) > 1 and (part := row.contexts.get(self._context)):
             lift += part.surprise / (part.tasks + CONTEXT_PRIOR_TASKS)
-        return lift * _proof(row)
+        return lift * _evidence_weight(row)
 
     def _moved(self, relevance: float, lift: float, row: Evidence) -> float:
         power = 0.0
@@ -74,7 +74,9 @@ class Scorer:
             bound = MAX_GAIN if lift > 0 else min(MAX_LOSS, FIRST_LOSS + LOSS_PER_RETRIEVAL * row.retrievals)
             power = bound * tanh(self._lift_strength * lift / bound)
         if row.sound_log_ratio < 0:
-            power += self._soundness_strength * _proof(row) ** 2 * log(row.soundness / PRIOR_SOUNDNESS)
+            power += (
+                self._soundness_strength * _evidence_weight(row) ** 2 * log(row.soundness / PRIOR_SOUNDNESS)
+            )
         return relevance + max(0.0, relevance - self._floor) * expm1(power)
 
     def _by_worth(self, relevance: float, row: Evidence, draw: float) -> tuple[float, float]:
@@ -90,7 +92,7 @@ class Scorer:
         return taught, taught + scale * draw * 0.5 / sqrt(1 + row.retrievals)
 
 
-def _proof(row: Evidence) -> float:
+def _evidence_weight(row: Evidence) -> float:
     """A memory's first tasks count only in part, since one failure must not bury it."""
     return min(1.0, row.retrievals / FULL_RETRIEVALS) if row.retrievals else 1.0
 

@@ -27,7 +27,7 @@ VERDICT_SDS, LAPSE_SDS, ARCHIVE_SDS = 2.0, 1.0, 4.0
 # The fast filter finds a memory that went stale long before the slow one can, but it wanders more.
 STALE_SDS = 2.5
 # A memory that fails on close matches is sunk long before `min_retrievals`, so this verdict takes only a
-# share of those. It also takes a record of mostly failures, which needs no model to be believed.
+# share of those. As a check on the model, it also requires that most of the memory's tasks failed.
 UNSOUND_BELOW, UNSOUND_LAPSES_AT, UNSOUND_MAX_WORTH, UNSOUND_RETRIEVALS_SHARE = 0.06, 0.5, 0.25, 0.2
 ADAPTIVE_OUTCOMES, ADAPTIVE_MARGIN = 1_000, 0.15
 KEPT_RETRIEVALS = 100

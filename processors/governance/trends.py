@@ -138,9 +138,8 @@ def _look_closer(bank: BankState, row: Evidence, gap: float) -> tuple[bool, bool
 def _late_rates(history: SuccessHistory, time: float) -> tuple[float, float]:
     """A busy memory's reference follows time, or a storm of outcomes would make any change usual at once."""
     elapsed_s, history.time = time - history.time, max(time, history.time)
-    return max(
-        1 / history.outcomes, min(elapsed_s / REFERENCE_S, 1 / REFERENCE_OUTCOMES)
-    ), 1 / RECENT_OUTCOMES
+    usual_rate = max(1 / history.outcomes, min(elapsed_s / REFERENCE_S, 1 / REFERENCE_OUTCOMES))
+    return usual_rate, 1 / RECENT_OUTCOMES
 
 
 def _review(latest: RecentOutcomes) -> None:

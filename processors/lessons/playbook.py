@@ -17,7 +17,7 @@ _UNCONFIRMED = "it rests on one bank's words"
 
 
 def on_case(bank: BankState, event: Case) -> None:
-    if bank.get(TOMBSTONES, blanking.CONVERSATION + event.conversation):  # It crossed its own retraction.
+    if bank.get(TOMBSTONES, blanking.CONVERSATION + event.conversation):  # Its retraction came first.
         stretches.ask_for_purge(bank)
         return
     task = bank.get(TASKS, event.task)
@@ -30,7 +30,7 @@ def on_case(bank: BankState, event: Case) -> None:
     turns.enqueue(bank, turn, event)
     bank.row.cases += 1
     bank.row.last_case = bank.row.turns
-    for earlier in history.turns_named(bank, filter(None, [turn.previous])):
+    if turn.previous and (earlier := bank.get(TURNS, turn.previous)):
         _supersede(bank, earlier, turn)
 
 
@@ -48,7 +48,7 @@ def on_confirm(bank: BankState, event: Govern) -> None:
 
 
 def _teach(bank: BankState, teaching: Teaching, turn: TurnRow, release: str) -> None:
-    lesson = next(history.memories_named(bank, [teaching.lesson]), None)
+    lesson = history.find(bank, teaching.lesson)
     if lesson is None:
         if not teaching.text:
             return

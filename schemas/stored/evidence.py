@@ -89,8 +89,8 @@ class Evidence(Row, omit_defaults=True):
 
     `lift` is the slow estimate, for verdicts; `recent` is the fast one, for ranking. `clock` counts credits
     and, unlike `retrievals`, survives a reset. `served` is a packed log of the latest tasks.
-    `sound_log_ratio` says how much likelier its outcomes were if it is sound. No default gives the garbage
-    collector work. `decisions` counts those of people.
+    `sound_log_ratio` says how much likelier its outcomes were if it is sound. `decisions` counts people's
+    decisions on it. No default is a list or dict, which the garbage collector would have to track.
     """
 
     id: str
@@ -322,7 +322,7 @@ class BankOutcomeStats(Row, omit_defaults=True):
 
     @property
     def trust(self) -> float:
-        """How much of what lift predicted has come true here: a regression's slope, from a wary start."""
+        """How much of what lift predicted has come true here: a regression's slope, with a prior of 0.3."""
         return min(1.0, max(0.05, (self.predicted_x_actual + 0.3) / (self.predicted_sq + 1)))
 
 
