@@ -20,8 +20,8 @@ class MemoryView(Struct, kw_only=True):
     `status` is the text's own, "archived" or "expired". `standing` is what evidence or a person made of the
     memory. `soundness` is the chance that it is right, once a task from `recall` or `rerank` has judged it.
     An earlier text of a memory has an id of its own, and names that memory in `version_of`. `keys` counts the
-    tasks by whose queries a lesson is found. A change that is
-    given this `version` is refused if anyone has changed the memory since.
+    tasks by whose queries a lesson is found. A change that is given this `version` is refused if anyone has
+    changed the memory since.
     """
 
     id: str

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, ValidationInfo, field_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -48,6 +48,12 @@ class Settings(
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, toml_file="keepworth.toml", extra="forbid", frozen=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _strip_keys(cls, value: Any, info: ValidationInfo) -> Any:
+        """A key from a file often ends in a newline. An HTTP client refuses that, and quotes the key."""
+        return value.strip() if isinstance(value, str) and str(info.field_name).endswith("_key") else value
 
     @property
     def adapter_root(self) -> Path:

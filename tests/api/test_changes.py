@@ -1,6 +1,5 @@
 """Remembering, updating, correcting, restoring, expiry and deletion, as a caller sees them."""
 
-import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -158,17 +157,6 @@ def test_metadata_that_is_nested_or_too_large_is_refused(kw, metadata):
             write("Keeps bees.", metadata=metadata)
     status = kw.flush()
     assert status.turns == status.memories == 0
-
-
-def test_the_async_bank_takes_the_same_names(server):
-    async def main():
-        async with keepworth.connect_async(server.url, tenant="async") as kw:
-            bank = kw.bank("a")
-            await bank.remember("Keeps bees.", id="m", metadata={"n": 1})
-            page = await bank.memories(where={"n": {"gte": 1}}, limit=1)
-            return page.total, (await bank.delete(memory="m")).memories, await bank.memories()
-
-    assert asyncio.run(main()) == (1, 1, [])
 
 
 def test_plain_http_remembers_filters_and_deletes(server):

@@ -264,7 +264,7 @@ def test_wrapping_leaves_the_client_alone_and_wrapping_again_swaps_the_bank(bank
 @pytest.mark.parametrize("asynchronous", [False, True])
 @pytest.mark.parametrize("trouble", ["refuses", "hangs"])
 def test_the_call_goes_through_when_keepworth_does_not(model, trouble, asynchronous, caplog, monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "REST_S", 3600)
+    monkeypatch.setattr(circuit_breaker, "OPEN_S", 3600)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if trouble == "hangs":
@@ -281,8 +281,8 @@ def test_the_call_goes_through_when_keepworth_does_not(model, trouble, asynchron
     assert "Alice" not in caplog.text
 
 
-def test_a_late_recall_earns_no_credit_and_memory_returns_after_the_rest(bank, model, monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "REST_S", 0)
+def test_a_late_recall_earns_no_credit_and_memory_returns_once_the_breaker_closes(bank, model, monkeypatch):
+    monkeypatch.setattr(circuit_breaker, "OPEN_S", 0)
     let_go, finished, recall = threading.Event(), threading.Event(), bank.recall
 
     def slow(*args, **options):
@@ -316,3 +316,9 @@ def test_the_core_reaches_the_model_when_nothing_else_is_relevant(bank, model):
     bank.govern("pin", "home")
     ask(wrap(model.client(), bank), {"role": "user", "content": "What is the boiling point of mercury?"})
     assert FACT in model.requests[0]["messages"][0]["content"]
+
+
+def test_a_role_that_only_the_models_server_knows_goes_through_unlogged(bank, model):
+    control = {"role": "control", "content": "thinking"}
+    check_the_loop_closes(bank, model, ask(wrap(model.client(), bank), control, QUESTION).task_id)
+    assert control in model.requests[0]["messages"]

@@ -103,7 +103,7 @@ def test_the_next_process_sends_them_but_not_with_another_key(store, remote, nam
 
 
 def test_a_send_that_is_only_late_is_kept_meanwhile_and_not_repeated(store, remote, name, monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "REST_S", 0)
+    monkeypatch.setattr(circuit_breaker, "OPEN_S", 0)
     let_go = threading.Event()
     kw = remote(let_go.wait)
     ask(wrap(Model().client(), kw.bank(name), timeout_s=0.05))

@@ -34,6 +34,20 @@ def test_an_event_at_the_size_limit_comes_back_from_a_backup_and_an_export(kw, t
         assert (new.flush().digest, new.status().outcomes) == (kw.flush().digest, 1)
 
 
+def test_a_backup_needs_no_hard_links_and_overwrites_nothing(kw, tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("os.link", unsupported)
+    kw.bank("a").outcome("t", True)
+    assert back_up(kw, tmp_path / "backup.gz") == 1
+    with pytest.raises(ConflictError, match="already exists"):
+        back_up(kw, tmp_path / "backup.gz")
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.glob("b*")] == [
+        ("backup.gz", 0o600)
+    ]
+
+
 def test_a_backup_with_an_event_that_would_be_refused_loads_nothing(backup, kw):
     backup.write_bytes(gzip.compress(gzip.decompress(backup.read_bytes()) + b'{"type":"turn"}\n'))
     with pytest.raises(InvalidError, match="none was loaded"):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepworth.calls import Changed
@@ -12,7 +14,7 @@ from keepworth.processors.fold import results
 from keepworth.schemas.api.status import Caller, PartitionStatus
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.errors import ConflictError, NotFoundError, PendingError, UnavailableError
-from keepworth.schemas.events import Event
+from keepworth.schemas.events import Document, Event
 from keepworth.schemas.stored.evidence import version_of
 from keepworth.schemas.stored.rows import Memory, Result, TurnRow
 from keepworth.schemas.stored.tables import EVIDENCE, MEMORIES, RESULTS, TURNS
@@ -57,6 +59,13 @@ def change(node: "Node", caller: Caller, event: Event) -> Changed:
     if not await_shown(node, caller, event.bank, result):
         raise PendingError(PendingError.CHANGE)
     return Changed(True, result.versions, result.also)
+
+
+def file_document(
+    node: "Node", caller: Caller, shelf: str, name: str, body: Struct, version: int | None = None
+) -> None:
+    """Returns once reads show it. With the `version` that was read, it is refused if that is stale."""
+    apply(node, caller, Document(shelf=shelf, name=name, body=msgspec.to_builtins(body), version=version))
 
 
 def await_shown(node: "Node", caller: Caller, bank: str, result: Result) -> bool:

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from keepworth.calls import Call, Done, Route
-from keepworth.calls._changes import apply
+from keepworth.calls._changes import file_document
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import InvalidError, NotFoundError
-from keepworth.schemas.events import Document, Label, Name
+from keepworth.schemas.events import Label, Name
 from keepworth.schemas.stored.api_keys import (
     KEYRING_SHELF,
     KEYRING_TENANT,
@@ -88,5 +88,4 @@ def _visible(node: "Node", caller: Caller) -> list[StoredKey]:
 
 
 def _store(node: "Node", key: StoredKey) -> None:
-    document = Document(shelf=KEYRING_SHELF, name=key.info.id, body=msgspec.to_builtins(key))
-    apply(node, Caller(KEYRING_TENANT), document)
+    file_document(node, Caller(KEYRING_TENANT), KEYRING_SHELF, key.info.id, key)

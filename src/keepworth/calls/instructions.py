@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from keepworth.calls import Call, Route
-from keepworth.calls._documents import file_document
+from keepworth.calls._changes import file_document
 from keepworth.processors.policy.instructions import rules_for_a_model, sections_off
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import ConflictError, InvalidError

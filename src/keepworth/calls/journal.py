@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta
 
 from keepworth.calls import Call, Route
-from keepworth.calls._documents import file_document
+from keepworth.calls._changes import file_document
 from keepworth.schemas.api.reports import Difference, Replayed
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.bank_keys import bank_key

@@ -9,8 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from keepworth.calls import Call, Done, Offset, Route
-from keepworth.calls._changes import apply
-from keepworth.calls._documents import file_document
+from keepworth.calls._changes import apply, file_document
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.errors import ConflictError, NotFoundError
 from keepworth.schemas.events import Document, Name, Version
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from keepworth.streams.hosts.node import Node
 
 KEPT_HISTORY = 100
-Standing = Literal["live", "canary", "candidate", "refused", "retired", "rolled back"]
+ReleaseStatus = Literal["live", "canary", "candidate", "refused", "retired", "rolled back"]
 
 
 class ReleaseView(Struct):
@@ -45,7 +44,7 @@ class ReleaseView(Struct):
     """
 
     id: str
-    status: Standing
+    status: ReleaseStatus
     erased_banks: int
     diff: str
     release: Release
@@ -207,9 +206,7 @@ def _view(node: "Node", caller: Caller, serving: Serving, release: Release) -> R
     diff = "\n".join(unified_diff(old, new, release.parent, release.id, lineterm="", n=1))
     erased = _erased_banks(node, caller, release)
     obstacle = None if release.id == serving.live else _obstacle(serving, release, erased)
-    return ReleaseView(
-        release.id, _standing(serving, release), erased, diff, release, obstacle, release.notice
-    )
+    return ReleaseView(release.id, _status(serving, release), erased, diff, release, obstacle, release.notice)
 
 
 def _obstacle(serving: Serving, release: Release, erased_banks: int) -> str | None:
@@ -232,7 +229,7 @@ def _serving_as_seen(node: "Node", caller: Caller, version: int | None) -> Servi
     return serving
 
 
-def _standing(serving: Serving, release: Release) -> Standing:
+def _status(serving: Serving, release: Release) -> ReleaseStatus:
     if release.id in (serving.live, serving.canary):
         return "live" if release.id == serving.live else "canary"
     if release.id in serving.earlier:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from keepworth.calls import Call, Done, Limit, Offset, Route
-from keepworth.calls._documents import file_document
+from keepworth.calls._changes import file_document
 from keepworth.schemas.api.status import Caller
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.schemas.events import Name

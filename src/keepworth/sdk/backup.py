@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import file_digest
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import mkstemp
 
 import msgspec
 
@@ -20,7 +20,7 @@ from keepworth.schemas.errors import ConflictError, InvalidError
 from keepworth.schemas.events import FORMAT, Event, decode_event
 from keepworth.schemas.stored.restores import UNFINISHED
 from keepworth.sdk.client import Keepworth
-from keepworth.sdk.encoding import batches
+from keepworth.sdk.encoding import batches, send_in_batches
 from keepworth.sdk.transport import Local
 from keepworth.streams.storage.data_folder import whole_or_refused
 from keepworth.streams.storage.files import sync_path
@@ -32,20 +32,22 @@ class _Header(msgspec.Struct):
 
 def back_up(kw: Keepworth, path: Path) -> int:
     """Write every event acknowledged so far, while the store runs. The file appears whole or not at all."""
-    if path.exists():
-        raise ConflictError(f"{path} already exists; choose a new name for the backup.")
+    _require_unused(path)
     if UNFINISHED in kw.status().problems:
         raise ConflictError(UNFINISHED)
     count = 0
-    with NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.", suffix=".partial") as draft:
-        with gzip.GzipFile("", "wb", 3, draft) as packed:
+    descriptor, draft = mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".partial")
+    try:
+        with os.fdopen(descriptor, "wb") as file, gzip.GzipFile("", "wb", 3, file) as packed:
             packed.write(msgspec.json.encode(_Header(FORMAT)) + b"\n")
             for batch in batches(kw.call(Export())):
                 packed.write(b"\n".join([*batch, b""]))
                 count += len(batch)
-        draft.flush()
-        os.fsync(draft.fileno())
-        path.hardlink_to(draft.name)
+        sync_path(Path(draft))
+        _require_unused(path)  # A hard link would check this, but many network mounts have none.
+        Path(draft).rename(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
     sync_path(path.parent)
     return count
 
@@ -55,7 +57,7 @@ def restore(kw: Keepworth, path: Path) -> Receipt:
 
     If this is cut short, a folder refuses to open. Any other store refuses reads until a second try ends.
     """
-    total, in_folder = Receipt(), isinstance(kw.transport, Local) and not kw.settings.kafka
+    in_folder = isinstance(kw.transport, Local) and not kw.settings.kafka
     # An unfinished folder is later emptied, so there every tenant counts.
     exported = kw.transport.call(Export(), None if in_folder else kw.settings.tenant)
     held = Counter(_identity(decode_event(line)) for line in exported)
@@ -63,9 +65,14 @@ def restore(kw: Keepworth, path: Path) -> Receipt:
         backup = file_digest(file, "sha256").hexdigest()
     _require_loadable(path, held, resumed=kw.call(GetRestore()).backup == backup)
     with whole_or_refused(kw.settings.data) if in_folder else _marked(kw, backup):
-        for batch in batches(_unsent(path, held)):
-            total.add(kw.transport.send(batch, kw.settings.tenant))
-    return total
+        return send_in_batches(
+            _unsent(path, held), lambda batch: kw.transport.send(batch, kw.settings.tenant)
+        )
+
+
+def _require_unused(path: Path) -> None:
+    if path.exists():
+        raise ConflictError(f"{path} already exists; choose a new name for the backup.")
 
 
 @contextmanager

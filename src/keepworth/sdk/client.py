@@ -26,7 +26,7 @@ from keepworth.schemas.settings import Settings, load_settings
 from keepworth.schemas.settings.usage import UsageSettings
 from keepworth.schemas.stored.rows import RefusedEdit
 from keepworth.sdk.bank import Bank
-from keepworth.sdk.encoding import batches, encoded
+from keepworth.sdk.encoding import encoded, send_in_batches
 from keepworth.sdk.page import Page
 from keepworth.sdk.spool import Spool
 from keepworth.sdk.transport import Transport, open_transport
@@ -76,10 +76,9 @@ class Keepworth:
 
     def send(self, events: Iterable[Mapping[str, Any]]) -> Receipt:
         """Journal events. The bad ones become dead letters, and the receipt counts them."""
-        total = Receipt()
-        for batch in batches(encoded(events)):
-            total.add(self.transport.send(batch, self.settings.tenant))
-        return total
+        return send_in_batches(
+            encoded(events), lambda batch: self.transport.send(batch, self.settings.tenant)
+        )
 
     def flush(self, timeout: float | None = None, progress: Callable[[Status], None] | None = None) -> Status:
         """Wait until everything sent is folded, evolved and indexed.

@@ -9,6 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from keepworth.processors.intake.admit import require_small
+from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import InvalidError
 
 T = TypeVar("T")
@@ -51,6 +52,13 @@ def encoded(events: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 def batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
     return bounded(lines, BATCH_EVENTS, BATCH_BYTES, len)
+
+
+def send_in_batches(lines: Iterable[bytes], send: Callable[[list[bytes]], Receipt]) -> Receipt:
+    total = Receipt()
+    for batch in batches(lines):
+        total.add(send(batch))
+    return total
 
 
 def bounded(items: Iterable[T], count: int, full: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:

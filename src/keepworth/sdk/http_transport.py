@@ -111,8 +111,8 @@ class Remote:
             raise UnavailableError(f"No answer from Keepworth at {self._http.base_url}: {error}.") from error
 
 
-class _Problem(msgspec.Struct, forbid_unknown_fields=True):
-    """The body of a refusal by Keepworth itself."""
+class Problem(msgspec.Struct, forbid_unknown_fields=True):
+    """A refusal by Keepworth: one sentence with the cause and, if there is one, the remedy."""
 
     error: str
 
@@ -121,7 +121,7 @@ def _error_in(response: httpx.Response) -> KeepworthError:
     """A proxy's failure says nothing of what became of the request, even if its JSON looks like ours."""
     status = response.status_code
     with suppress(msgspec.DecodeError, UnicodeError):
-        message = msgspec.json.decode(response.content, type=_Problem).error
+        message = msgspec.json.decode(response.content, type=Problem).error
         if status not in _GATEWAY_FAILURES or message == PendingError.CHANGE:
             return error_for(status, message)
     if response.is_server_error or status in _GATEWAY_FAILURES:

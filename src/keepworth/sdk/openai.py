@@ -58,15 +58,15 @@ def wrap_openai(
         raise InvalidError('`wrap_openai` takes a bank, such as `kw.bank("alice")`.')
     if not (hasattr(client, "chat") and hasattr(client, "copy")):
         raise InvalidError("`wrap_openai` takes an `OpenAI` or `AsyncOpenAI` client.")
-    labels = checked(_Labels(metadata, where, bank_names(also)))  # Later, a refusal would only be logged.
-    require_valid(labels.where)
+    options = checked(_Options(metadata, where, bank_names(also)))  # Later, a refusal would only be logged.
+    require_valid(options.where)
     breaker = _breakers.setdefault(blocking.client.transport, CircuitBreaker())
-    memory = _Memory(blocking, breaker, conversation, task, context, labels, k, timeout_s)
+    memory = _Memory(blocking, breaker, conversation, task, context, options, k, timeout_s)
     # The class's own `copy` drops an earlier wrapping, so a client never serves two users' banks.
-    return cast("Client", _equip(cast("Any", type(client)).copy(client), memory))
+    return cast("Client", _wrap_methods(cast("Any", type(client)).copy(client), memory))
 
 
-class _Labels(Struct):
+class _Options(Struct):
     metadata: Metadata | None
     where: Where | None
     also: OtherBanks
@@ -87,7 +87,7 @@ class _Memory:
     conversation: str | None
     task: str | None
     context: str | None
-    labels: _Labels
+    options: _Options
     k: int
     timeout_s: float
     _last_sent: list[dict[str, Any]] = field(default_factory=list)
@@ -99,7 +99,7 @@ class _Memory:
         """The task, unless a recall must decide it. The rounds of a tool loop are one task."""
         if resumed := self._by_tool_call.get(exchange.answered_tool_call):
             return resumed
-        return self.bare_task() if self.breaker.resting or not exchange.query else None
+        return self.bare_task() if self.breaker.is_open or not exchange.query else None
 
     def bare_task(self) -> _Task:
         """A new id, so that a late recall earns no credit for memories that the model never saw."""
@@ -108,7 +108,7 @@ class _Memory:
     def recall(self, exchange: Exchange) -> _Task:
         name, query = self.bare_task().id, exchange.query[-limits.QUERY_CHARS :]
         found = self.bank.recall(
-            query, self.k, task=name, context=self.context, where=self.labels.where, also=self.labels.also
+            query, self.k, task=name, context=self.context, where=self.options.where, also=self.options.also
         )
         return _Task(name, found.as_prompt())
 
@@ -121,23 +121,23 @@ class _Memory:
             while len(self._by_tool_call) > OPEN_TOOL_CALLS:
                 del self._by_tool_call[next(iter(self._by_tool_call))]
         shared = {"conversation": self.conversation, "time": datetime.now(UTC), "task": task.id}
-        events = turn_events(turns, None, bank=self.bank.name, metadata=self.labels.metadata, **shared)
+        events = turn_events(turns, None, bank=self.bank.name, metadata=self.options.metadata, **shared)
         return Parcel(self.bank.client.settings.tenant, self.bank.name, events)
 
     def sending(self, parcel: Parcel) -> Callable[[], bool] | None:
         """The work of sending it now, unless it must wait its turn in the spool."""
         spool = self.bank.client.spool
-        return None if self.breaker.resting or spool.holds(parcel) else lambda: spool.deliver(parcel)
+        return None if self.breaker.is_open or spool.holds(parcel) else lambda: spool.deliver(parcel)
 
 
-def _equip(client: Any, memory: _Memory) -> Any:
+def _wrap_methods(client: Any, memory: _Memory) -> Any:
     decorate = _asynchronous if inspect.iscoroutinefunction(client.close) else _blocking
     for resource, shape in ((client.chat.completions, ChatExchange), (client.responses, ResponsesExchange)):
         # The `stream` helper and `with_raw_response` go through these two.
         resource.create = decorate(resource.create, shape, memory)
         resource.parse = decorate(resource.parse, shape, memory)
     copy = client.copy
-    client.copy = client.with_options = lambda **options: _equip(copy(**options), memory)
+    client.copy = client.with_options = lambda **changes: _wrap_methods(copy(**changes), memory)
     return client
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
-from keepworth.processors.intake.messages import spoken_turns, trajectory_turns
-from keepworth.processors.intake.tool_turns import is_result
-
-Turn = dict[str, Any]
+from keepworth.processors.intake.messages import ROLES, spoken_turns, trajectory_turns
+from keepworth.processors.intake.spelling import plain
+from keepworth.processors.intake.tool_turns import Turn, is_result
 
 
 class Exchange(ABC):
@@ -132,9 +131,9 @@ class ResponsesExchange(Exchange):
 
 
 def _fields(message: Any) -> Mapping[str, Any]:
-    """What is not a message is left for the SDK or the server to refuse."""
+    """What is not a message, or has a role that Keepworth does not know, is left for the model's server."""
     fields = message.model_dump(warnings=False) if hasattr(message, "model_dump") else message
-    return fields if isinstance(fields, Mapping) else {}
+    return fields if isinstance(fields, Mapping) and plain(str(fields.get("role") or "user")) in ROLES else {}
 
 
 def _said(reply: str) -> list[Turn]:

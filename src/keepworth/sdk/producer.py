@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from keepworth.processors.intake.admit import Arrival, Intake
 from keepworth.processors.intake.success_rate import Baselines
-from keepworth.schemas.api.status import LISTED_REFUSALS, Caller, Receipt, Refusal
+from keepworth.schemas.api.status import Caller, Receipt, Refusal
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Dead, Event, Outcome, Retrieval, encode_event, type_of
 from keepworth.schemas.settings import load_settings
@@ -63,7 +63,7 @@ class Producer:
             ]
             self._sender.send([self._record(event) for event in admitted])
             refusals = [Refusal(event.source, event.reason) for event in admitted if isinstance(event, Dead)]
-            total.add(Receipt(len(admitted) - len(refusals), len(refusals), refusals[:LISTED_REFUSALS]))
+            total.add(Receipt(len(admitted) - len(refusals), len(refusals), refusals))
         return total
 
     def flush(self, timeout: float | None = None) -> None:

@@ -120,7 +120,7 @@ class Spool:
 
     @contextmanager
     def deleting(
-        self, tenant: str | None, bank: str, doomed: Callable[[dict[str, Any]], bool]
+        self, tenant: str | None, bank: str, is_deleted: Callable[[dict[str, Any]], bool]
     ) -> Iterator[None]:
         """Around a deletion. Waiting turns are sent first, for it to reach, or else deleted here."""
         address = _address(tenant, bank)
@@ -132,7 +132,7 @@ class Spool:
                 self._send_files(self._files().get(address, []))
             yield
             for path in self._files().get(address, []):
-                if (stored := _read(path)) and any(map(doomed, stored.turns)):
+                if (stored := _read(path)) and any(map(is_deleted, stored.turns)):
                     _remove(path)
 
     def close(self) -> None:

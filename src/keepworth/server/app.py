@@ -1,7 +1,7 @@
 """The ASGI application: a route for every call, and the few that are not calls."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -20,6 +20,7 @@ from keepworth.calls.api_keys import CreateKey, RevokeKey
 from keepworth.calls.recall import Recall
 from keepworth.schemas.errors import KeepworthError, UnavailableError
 from keepworth.sdk.encoding import batches
+from keepworth.sdk.http_transport import Problem
 from keepworth.server import console, otlp, requests
 from keepworth.server.auth import Guard
 from keepworth.server.capacity import Capacity
@@ -55,9 +56,7 @@ def create_app(node: Node, guard: Guard, require_ready: Callable[[], None]) -> S
             if kind in (CreateKey, RevokeKey):
                 await capacity.run(guard.keyring.read_index, caller.tenant)
             if isinstance(answer, Iterator):
-                return StreamingResponse(
-                    _lines(answer, capacity, caller.tenant), media_type="application/x-ndjson"
-                )
+                return await _streamed(answer, capacity, caller.tenant)
             return _json(answer)
 
         return run
@@ -87,18 +86,35 @@ def create_app(node: Node, guard: Guard, require_ready: Callable[[], None]) -> S
             Route("/metrics", metrics),
             Route("/openapi.json", lambda _: _json(described())),
         ],
-        middleware=[Middleware(_entrance, guard)],
+        middleware=[Middleware(_middleware, guard)],
         exception_handlers={HTTPException: _refuse},
     )
 
 
-async def _lines(lines: Iterator[bytes], capacity: Capacity, tenant: str) -> AsyncIterator[bytes]:
+class _CutShortError(Exception):
+    """A response failed after its status was sent. The server then drops the connection."""
+
+
+async def _streamed(lines: Iterator[bytes], capacity: Capacity, tenant: str) -> Response:
+    """The first block is read before the status is sent, so that a refusal reaches the caller as one."""
     blocks = (b"\n".join([*batch, b""]) for batch in batches(lines))
-    while block := await capacity.run(lambda: next(blocks, b""), tenant):
-        yield block
+    read = partial(capacity.run, lambda: next(blocks, b""), tenant)
+
+    async def body(first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        try:
+            while block := await read():
+                yield block
+        except Exception as error:
+            log.error("A response was cut short: %s", describe(error))
+            raise _CutShortError from None
+
+    return StreamingResponse(body(await read()), media_type="application/x-ndjson")
 
 
-def _entrance(app: ASGIApp, /, guard: Guard) -> ASGIApp:
+def _middleware(app: ASGIApp, /, guard: Guard) -> ASGIApp:
+    """Checks each request's origin, and turns errors into responses."""
+
     async def enter(scope: Scope, receive: Receive, send: Send) -> None:
         # A bank's name may hold a slash, so paths are matched as they were sent.
         scope["path"] = scope["raw_path"].decode("latin-1")
@@ -106,7 +122,7 @@ def _entrance(app: ASGIApp, /, guard: Guard) -> ASGIApp:
         try:
             guard.check_origin(request)
             await app(scope, receive, send)
-        except ClientDisconnect:
+        except (ClientDisconnect, _CutShortError):
             pass
         except Exception as error:  # Left to the server, it would log a message that may quote a user.
             if not isinstance(error, KeepworthError):
@@ -117,13 +133,17 @@ def _entrance(app: ASGIApp, /, guard: Guard) -> ASGIApp:
 
 
 def _json(value: Any, status: int = 200) -> Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **_ADVICE.get(status, {})}
+    headers = {
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+        **_ADVICE.get(status, {}),
+    }
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        response = _json({"error": f"{error.detail}."}, error.status_code)
+        response = _json(Problem(f"{error.detail}."), error.status_code)
         response.headers.update(error.headers or {})
         return response
-    return _json({"error": describe(error)}, error.http_status if isinstance(error, KeepworthError) else 500)
+    return _json(Problem(describe(error)), error.http_status if isinstance(error, KeepworthError) else 500)

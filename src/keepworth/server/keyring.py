@@ -16,7 +16,7 @@ from keepworth.streams.index.progress import Progress
 from keepworth.streams.journal.base import Journal, Record, decode_record
 
 # How many calls of `read_journal` the index may lag by before the journal is read in its place.
-_PATIENCE = 3
+_MAX_LAG_POLLS = 3
 _MAX_RECORDS_AT_START = 100_000  # A longer stretch is read in the background.
 _TENANT_JSON = msgspec.json.encode(KEYRING_TENANT)
 
@@ -35,7 +35,7 @@ class Keyring:
         self._learning = threading.Lock()
         self._position, self._index_failed = 0, False
         self._end_at_start = journal.end(self._partition)
-        self._ends = deque([self._end_at_start], _PATIENCE)
+        self._ends = deque([self._end_at_start], _MAX_LAG_POLLS)
         self.read_index()
         if self._end_at_start - self._position <= _MAX_RECORDS_AT_START:
             self.read_journal()

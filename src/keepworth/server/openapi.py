@@ -10,6 +10,7 @@ from keepworth.calls import all_calls
 from keepworth.processors.intake.admit import BANKLESS
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.events import Envelope, Event, WritableEvent
+from keepworth.sdk.http_transport import Problem
 
 _ADDRESSING = {
     "bank": "Whose memory it belongs to.",
@@ -19,12 +20,6 @@ _ADDRESSING = {
 }
 # The fields of single kinds of event that a sender leaves out, as it does the rest of the envelope.
 _FILLED_IN = ("exported", "expected", "pooled", "trace", "verdict", "successor")
-
-
-class Problem(msgspec.Struct):
-    """One sentence with the cause and, if there is one, the remedy."""
-
-    error: str
 
 
 def openapi() -> dict[str, Any]:

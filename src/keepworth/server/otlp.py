@@ -18,7 +18,7 @@ from keepworth.processors.intake.spelling import plain, plain_keys
 from keepworth.schemas import limits
 from keepworth.schemas.api.status import Caller, Receipt
 from keepworth.schemas.errors import InvalidError, TooLargeError
-from keepworth.sdk.encoding import batches, encoded
+from keepworth.sdk.encoding import encoded, send_in_batches
 from keepworth.server.auth import Guard
 from keepworth.server.capacity import Capacity
 from keepworth.server.requests import read_body, unpacked
@@ -86,10 +86,7 @@ class _Endpoint:
         return receipt
 
     def _send(self, events: list[Event], caller: Caller) -> Receipt:
-        total = Receipt()
-        for batch in batches(encoded(events)):
-            total.add(self._intake.send(batch, caller))
-        return total
+        return send_in_batches(encoded(events), lambda batch: self._intake.send(batch, caller))
 
 
 def routes(intake: IntakeStage, guard: Guard) -> list[BaseRoute]:

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from keepworth.schemas.errors import InvalidError, KeepworthError
+from keepworth.schemas.errors import KeepworthError
 from keepworth.schemas.settings.server import ServerSettings
+from keepworth.server.listening import listen, local_url
 from keepworth.streams.metrics import REGISTRY
 from keepworth.streams.stages.runner import spawn
 
@@ -30,15 +31,13 @@ def probes(settings: ServerSettings, require_ready: Callable[[], None]) -> Itera
         def log_message(self, *_: object) -> None:
             """Log nothing, since probes come every few seconds."""
 
-    host, port = settings.host, settings.port
-    try:
-        server = ThreadingHTTPServer((host, port), Handler)
-    except OSError as error:
-        raise InvalidError(f"The worker cannot listen on {host}:{port}: {error.strerror}.") from None
+    server = ThreadingHTTPServer((settings.host, settings.port), Handler, bind_and_activate=False)
+    server.socket.close()  # Its own socket takes only IPv4.
+    server.socket = listen(settings.host, settings.port)
     with server:
         spawn("probes", server.serve_forever)
         try:
-            yield f"http://{host}:{server.server_port}"
+            yield local_url(settings.host, server.socket)
         finally:
             server.shutdown()
 
