@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 
 import keepworth
-from benchmarks.training import shuffled_rewards
 from keepworth.calls.releases import ListReleases, PromoteRelease
 from keepworth.cli import cli
 from keepworth.schemas.errors import InvalidError
@@ -195,11 +194,13 @@ def test_held_out_answers_rise_above_the_warm_up(store, prompt):
     assert scores["candidate: right answers"] >= scores["warm-up: right answers"] + 0.4
 
 
-def test_they_do_not_with_shuffled_rewards(store):
-    with shuffled_rewards(0):
-        scores = train_policy(store(), quiet).release.release.scores
+def test_they_do_not_with_reversed_rewards(store, monkeypatch):
+    """Shuffled rewards are no control here: the toy has four policies, and a random walk can end at any."""
+    honest = credit.advantages
+    monkeypatch.setattr(credit, "advantages", lambda rewards, **how: honest([-r for r in rewards], **how))
+    scores = train_policy(store(), quiet).release.release.scores
     print(scores)
-    assert scores["candidate: right answers"] < scores["warm-up: right answers"] + 0.4
+    assert scores["candidate: right answers"] == 0
 
 
 @pytest.mark.parametrize(("prompt", "opening"), [("turn", []), ("round", [toy.OPEN])])
