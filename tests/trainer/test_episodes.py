@@ -24,6 +24,7 @@ from keepworth.trainer.evaluation.cases import History, Question, numbered_turns
 from keepworth.trainer.rollouts.background import LoggedRounds
 from keepworth.trainer.rollouts.endpoints import Reply, Servers
 from keepworth.trainer.rollouts.rollouts import Rollouts
+from keepworth.trainer.runs.workspace import Store
 from tests.support.models import keep_every_turn, scripted_model
 from tests.support.processes import run_cli, serving
 from tests.trainer.world import at, names, task, turn, users
@@ -187,6 +188,14 @@ def test_a_public_set_is_split_by_person_and_cut_at_the_question():
     episodes = datasets.from_public(histories, SETTINGS, None).episodes
     assert [texts(episode) for episode in episodes] == [["I cycle."]] * 2
     assert episodes[0].bank == episodes[1].bank
+
+
+def test_the_trainer_runs_no_policy_on_pending_turns(tmp_path):
+    with scripted_model(keep_every_turn) as llm, keepworth.connect(tmp_path, **llm.settings) as kw:
+        kw.send([turn(ANA, "t", "I live in Ghent.")])
+    Store(load_settings(data=tmp_path)).dataset(None, None)
+    with keepworth.connect(tmp_path, passive=True) as kw:
+        assert kw.status().pending_turns == 1
 
 
 def test_saved_episodes_are_read_beside_a_server_and_leave_with_an_erasure(tmp_path):

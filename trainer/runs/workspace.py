@@ -1,4 +1,4 @@
-"""The trainer's hold on a tenant. It connects for moments, so that a folder is not locked during a run."""
+"""The trainer's access to a tenant. It connects only briefly, so a folder is not locked during a run."""
 
 import shutil
 import time
@@ -51,6 +51,8 @@ class Store:
     """`folder` is the tenant's. A file there with a bank's text has the bank's key in its name."""
 
     def __init__(self, settings: Settings) -> None:
+        # Passive, because the trainer's settings may name another policy than the one that serves the store.
+        settings = settings.model_copy(update={"passive": True})
         with Keepworth.open(settings) as kw:
             self.tenant = kw.call(GetCaller()).tenant
         # Named, because an operator who names none would read every tenant's journal.
