@@ -72,7 +72,15 @@ def test_a_stopped_run_resumes_without_asking_twice(data):
         reports = [run("locomo", data, settings, methods=["rag"]) for _ in range(2)]
         assert len(model.requests) == 2 and reports[0] == reports[1]
         assert means(reports[0], "f1") == {"rag": 0.25}
-        assert run("locomo", data, settings | {"llm_model": "other"}, methods=["rag"]).file != reports[0].file
+        for other in ({"llm_model": "other"}, {"llm_rule_checks": False}):
+            assert run("locomo", data, settings | other, methods=["rag"]).file != reports[0].file
+
+
+def test_a_model_s_thoughts_are_neither_its_answer_nor_a_profile(data):
+    with scripted_model(lambda _: "<think>Perhaps a weasel.</think>ferret") as model:
+        report = run("locomo", data, model.settings, methods=["rewrite"])
+    assert means(report, "f1") == {"rewrite": 0.25}
+    assert not any("weasel" in request.text for request in model.requests)
 
 
 def test_a_refused_prompt_scores_nothing_and_is_counted(data):

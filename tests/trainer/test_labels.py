@@ -213,5 +213,7 @@ def test_a_few_large_banks_are_held_out_by_conversation(tmp_path):
 
     with scripted_model(script()) as llm:
         store = Store(load_settings(data=tmp_path, **GATE, **llm.settings))
-        verdict = gate_guideline(store, lambda _: None, RULE).release.release.verdict
+        result = gate_guideline(store, lambda _: None, RULE)
+    verdict = result.release.release.verdict
     assert verdict.passed and f"on {len(held_out)} held-out conversations" in str(verdict)
+    assert "held-out banks" not in Path(result.report).read_text()

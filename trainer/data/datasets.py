@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +20,7 @@ from keepworth.schemas.stored.rows import TurnRow
 from keepworth.sdk.client import Keepworth
 from keepworth.streams.models.embedder import Embedder
 from keepworth.trainer.data.episodes import Dataset, Episode, history
-from keepworth.trainer.data.from_journal import LEAST_PER_BANK, OVER_BANK_LIMIT, ReplayedBank
+from keepworth.trainer.data.from_journal import MIN_BANK_LIMIT, OVER_BANK_LIMIT, ReplayedBank
 from keepworth.trainer.data.questions import Written
 from keepworth.trainer.evaluation.cases import History
 
@@ -28,10 +28,6 @@ SPOOL_BYTES = 16 << 20
 OVER_LIMIT = "over the limit for one run"
 _SPOOL_PREFIX = "spool-"
 _decode_activity = msgspec.json.Decoder(Event | Cursor).decode
-
-
-def journal(kw: Keepworth) -> Iterator[Event]:
-    return map(decode_event, kw.call(Export()))
 
 
 def read_activity(kw: Keepworth, take: Callable[[Event], None], after: Cursor | None = None) -> Cursor:
@@ -46,18 +42,18 @@ def read_activity(kw: Keepworth, take: Callable[[Event], None], after: Cursor | 
 def from_journal(
     kw: Keepworth, embedder: Embedder, folder: Path, questions: Mapping[str, Written] | None = None
 ) -> Dataset:
-    """Read the journal twice: to find the banks, and then, epochs noted, for their events.
+    """Read the journal twice: to find the banks, and again for their events once their epochs are noted.
 
     `questions` are those that a model wrote, by the text of the turn.
     """
-    settings, tasks = kw.settings, _tasks_by_bank(journal(kw))
+    settings, tasks = kw.settings, _tasks_by_bank(map(decode_event, kw.call(Export())))
     banks = sorted(tasks)
     random.Random(settings.train_seed).shuffle(banks)
     # Banks with outcomes go first, since their targets are the surest.
     banks.sort(key=lambda bank: not tasks[bank][Outcome])
     epochs = kw.call(GetEpochs(keys=banks[: settings.train_episodes])).epochs
     dataset, share = Dataset(settings.held_out_share), settings.train_episodes // (len(banks) or 1) or 1
-    room = settings.train_episodes_per_bank or max(LEAST_PER_BANK, share)
+    room = settings.train_episodes_per_bank or max(MIN_BANK_LIMIT, share)
     with TemporaryDirectory(prefix=_SPOOL_PREFIX, dir=folder) as spool:
         _spool(kw.call(Export()), epochs, Path(spool))
         for bank in banks:
@@ -67,7 +63,7 @@ def from_journal(
                 replayed = ReplayedBank(events[0].tenant, bytes.fromhex(bank), events, settings, room)
                 episodes = list(replayed.episodes(embedder, questions, share))
                 _take(dataset, replayed, episodes, bank, epochs[bank], settings)
-    dataset = without(dataset, erased_since(kw, dataset.epochs)).fit_for_gate(settings.gate_banks)
+    dataset = _without(dataset, erased_since(kw, dataset.epochs)).fit_for_gate(settings.gate_banks)
     if not dataset.by_conversation:
         dataset.demonstrations = [d for d in dataset.demonstrations if dataset.split_of(d.bank) == "train"]
     used = {each.bank for each in dataset.episodes} | {each.bank for each in dataset.demonstrations}
@@ -86,7 +82,7 @@ def from_public(histories: Iterable[History], settings: Settings, embedder: Embe
             for number, turn in enumerate(item.turns)
         ]
         for question in item.questions:
-            if taken[bank] >= (settings.train_episodes_per_bank or LEAST_PER_BANK):
+            if taken[bank] >= (settings.train_episodes_per_bank or MIN_BANK_LIMIT):
                 dataset.unusable[OVER_BANK_LIMIT] += 1
             elif len(dataset.episodes) >= settings.train_episodes:
                 dataset.unusable[OVER_LIMIT] += 1
@@ -105,7 +101,7 @@ def erased_since(kw: Keepworth, epochs: dict[str, int]) -> set[str]:
     return {bank for bank, epoch in epochs.items() if now[bank] > epoch}
 
 
-def without(dataset: Dataset, banks: Collection[str]) -> Dataset:
+def _without(dataset: Dataset, banks: Collection[str]) -> Dataset:
     episodes = [episode for episode in dataset.episodes if episode.bank not in banks]
     return replace(
         dataset,

@@ -77,9 +77,9 @@ class Dataset(Struct):
     askable: dict[str, list[str]] = {}
     by_conversation: bool = False
 
-    def split_of(self, bank: str) -> Split:
+    def split_of(self, unit: str) -> Split:
         """Drawn from the key alone, so that a bank held out once is held out in every run."""
-        draw = int(bank[8:16], 16) / 2**32
+        draw = int(unit[8:16], 16) / 2**32
         if draw < self.held_out_share:
             return "gate"
         return "validation" if draw < 2 * self.held_out_share else "train"
@@ -109,7 +109,7 @@ class Dataset(Struct):
         """Split by conversation, if that holds enough out and the split by bank does not."""
         if self.units("gate") >= least:
             return self
-        placed = [replace(episode, conversation=_home(episode)) for episode in self.episodes]
+        placed = [replace(episode, conversation=_first_said_in(episode)) for episode in self.episodes]
         for episode in placed:
             if self.split_of(episode.unit) != "gate":
                 episode.turns = [
@@ -140,9 +140,9 @@ def conversation_of(turn: TurnRow) -> str:
     return turn.conversation or turn.task or turn.local_time.date().isoformat()
 
 
-def _home(episode: Episode) -> str:
+def _first_said_in(episode: Episode) -> str:
     """The conversation in which its answer was first said, so that one fact lies in one split."""
-    evidence = {name for fact in episode.question.evidence for name in fact}
+    evidence = episode.question.evidence_turns
     turns = [turn for turn in episode.turns if turn.id in evidence] or episode.turns[-1:]
     return _conversation_key(episode.bank, conversation_of(turns[0]) if turns else episode.question.id)
 

@@ -25,9 +25,9 @@ from keepworth.trainer.data.labels import Label, Moment
 from keepworth.trainer.data.questions import Written
 from keepworth.trainer.evaluation.cases import Question
 
-LEAST_PER_BANK = 20
+MIN_BANK_LIMIT = 20  # The episodes that a bank may give, however many banks share the run.
 OVER_BANK_LIMIT = "over the limit for one bank"
-_MOST_EVIDENCE = 3  # A target that more turns have, such as "yes", points at none of them.
+_MAX_EVIDENCE = 3  # A target that more turns have, such as "yes", points at none of them.
 
 
 class ReplayedBank:
@@ -39,7 +39,7 @@ class ReplayedBank:
         key: bytes,
         events: Iterable[Event],
         settings: TrainingSettings,
-        room: int = LEAST_PER_BANK,
+        room: int = MIN_BANK_LIMIT,
     ) -> None:
         self.unusable: Counter[str] = Counter()
         self._settings, self._room = settings, room
@@ -86,7 +86,7 @@ class ReplayedBank:
 
     def askable(self) -> list[str]:
         """The texts that a model might ask about, spread evenly over the bank's history."""
-        texts = list(dict.fromkeys(turn.text for turn in labels.askable(self._said)))
+        texts = list(dict.fromkeys(turn.text for turn in self._said if edit_rules.is_users_word(turn)))
         count = min(len(texts), self._room)
         return [texts[at * len(texts) // count] for at in range(count)]
 
@@ -183,7 +183,7 @@ class ReplayedBank:
         )
         if wanted := content_words(target):
             stating = [turn for turn in turns if turn.role == "user" and wanted <= content_words(turn.text)]
-            question.evidence = _ids(stating) if len(stating) <= _MOST_EVIDENCE else []
+            question.evidence = _ids(stating) if len(stating) <= _MAX_EVIDENCE else []
         episode = Episode(self._bank.key.hex(), retrieval.time, turns, question, feedback)
         return episode if target else replace(episode, response=response, recalled=self._texts(retrieval))
 

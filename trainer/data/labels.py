@@ -92,17 +92,12 @@ def from_verdicts(
             yield Label("verdict", memory.id, moment, query, memory.text, sources, unwanted)
 
 
-def askable(turns: Sequence[TurnRow]) -> list[TurnRow]:
-    """The turns that a model might write a question about."""
-    return [turn for turn in turns if is_users_word(turn)]
-
-
 def from_questions(turns: Sequence[TurnRow], written: Mapping[str, Written]) -> Iterator[Label | str]:
     """Each is asked when its turn's conversation has ended, since a later one might outdate the answer."""
     ends: dict[str, Moment] = {}
     for turn in turns:
         before = ends.get(conversation_of(turn), Moment(0, turn.time))
         ends[conversation_of(turn)] = Moment(turn.number + 1, max(before.time, turn.time))
-    for turn in {turn.text: turn for turn in askable(turns) if turn.text in written}.values():
+    for turn in {turn.text: turn for turn in turns if is_users_word(turn) and turn.text in written}.values():
         asked, end = written[turn.text], ends[conversation_of(turn)]
         yield asked.flaw(turn.text) or Label("question", turn.id, end, asked.question, asked.answer, [turn])

@@ -56,7 +56,7 @@ def repeats(turns: Sequence[TurnRow]) -> Iterator[Repeat]:
             near = {
                 t.number: t for each in sorted(listed, key=len)[:_RAREST_WORDS] for t in each[-_LATEST_USES:]
             }
-            earlier = [t for _, t in sorted(near.items()) if is_before(t, opening) and says(t.text, text)]
+            earlier = [t for _, t in sorted(near.items()) if _is_before(t, opening) and says(t.text, text)]
             known = (opening.text, *found[opening.id])
             if earlier and not any(says(each, text) for each in known) and _may_last(text):
                 found[opening.id].append(text)
@@ -65,7 +65,7 @@ def repeats(turns: Sequence[TurnRow]) -> Iterator[Repeat]:
             uses[turn.speaker, word].append(turn)
 
 
-def is_before(turn: TurnRow, other: TurnRow) -> bool:
+def _is_before(turn: TurnRow, other: TurnRow) -> bool:
     """By the journal's order and by time."""
     return turn.number < other.number and turn.time <= other.time
 

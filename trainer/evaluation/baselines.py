@@ -8,10 +8,12 @@ from keepworth.processors.policy.llm.prompt import FIRST_GUIDELINE
 from keepworth.processors.text.tokens import clip, estimate_tokens
 from keepworth.schemas.events import Turn
 from keepworth.schemas.settings import Settings
+from keepworth.streams.models.chat import Completion
 from keepworth.streams.models.embedder import Embedder
-from keepworth.trainer.evaluation.answerer import Answerer
 from keepworth.trainer.evaluation.cases import History
 from keepworth.trainer.evaluation.evidence_measures import Notes, Prepared, evidence_found, stages
+from keepworth.trainer.evaluation.scoring import without_thoughts
+from keepworth.trainer.rollouts.endpoints import Endpoint
 
 _REWRITE = (
     "You keep a profile of a user. Read the profile and the new turns, then reply with the whole updated "
@@ -57,15 +59,15 @@ def rag(history: History, embedder: Embedder, k: int) -> Prepared:
     return Prepared(notes)
 
 
-def rewrite(history: History, model: Answerer, settings: Settings) -> Prepared:
+def rewrite(history: History, model: Endpoint, settings: Settings) -> Prepared:
     """MemCoE's way, untrained: for each chunk the model writes the whole profile anew."""
     prepared, profile = Prepared(), ""
     for turns, questions in stages(history):
         for chunk in _batches(_spoken(turns), settings.chunk_tokens):
             content = "\n".join(["Profile:", profile or "empty", "", "Turns:", *chunk])
             messages = [{"role": "system", "content": _REWRITE}, {"role": "user", "content": content}]
-            if reply := model.ask(messages, settings.llm_reply_tokens):
-                profile = reply.text
+            if isinstance(reply := model.ask(messages, settings.llm_reply_tokens), Completion):
+                profile = without_thoughts(reply.text)
                 prepared.writing_tokens += reply.prompt_tokens + reply.completion_tokens
             else:
                 prepared.refused += 1

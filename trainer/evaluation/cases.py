@@ -24,6 +24,10 @@ class Question(Struct):
     options: list[str] = []
     evidence: list[list[str]] = []
 
+    @property
+    def evidence_turns(self) -> set[str]:
+        return {name for fact in self.evidence for name in fact}
+
 
 class History(Struct):
     """One bank's turns, and the questions about them. Histories of one `group` share a person or a topic."""

@@ -16,7 +16,7 @@ from keepworth.sdk.bank import Bank
 from keepworth.trainer.evaluation.keepworth_method import scratch_store
 from keepworth.trainer.evaluation.report import Figure, mean_with_interval
 
-_MOST_UNRELATED_HITS, _LARGEST_CORE = 1, 4
+_MAX_UNRELATED_HITS, _MAX_CORE = 1, 4
 
 
 class _Turn(Struct):
@@ -98,7 +98,7 @@ def _judge_turns(bank: Bank, user: _User) -> Iterator[tuple[str, bool]]:
     for turn, event in _events(user):
         if turn.label == "keep":
             text = " ".join(memory.text for memory in ever if event["id"] in memory.sources).lower()
-            yield "kept", all(term in text for term in turn.terms)
+            yield "kept", bool(text) and all(term in text for term in turn.terms)
         elif turn.label == "skip":
             yield "skipped", not any(memory.sources == [event["id"]] for memory in now)
 
@@ -111,7 +111,7 @@ def _judge_probes(bank: Bank, user: _User) -> Iterator[tuple[str, bool]]:
         if probe.kind == "forgotten":
             yield probe.kind, not any(old in prompt + bank.profile().lower() for old in probe.old)
         elif probe.kind == "unrelated":
-            yield probe.kind, len(found.hits) <= _MOST_UNRELATED_HITS and len(found.core) <= _LARGEST_CORE
+            yield probe.kind, len(found.hits) <= _MAX_UNRELATED_HITS and len(found.core) <= _MAX_CORE
         else:
             stale = probe.kind == "changed" and any(0 <= prompt.find(old) < first for old in probe.old)
             yield probe.kind, first >= 0 and not stale

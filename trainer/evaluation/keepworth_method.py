@@ -51,10 +51,9 @@ def through_keepworth(histories: Sequence[History], settings: Settings, k: int) 
                     _take_notes(kw.bank(name), questions, k, banks[name])
         for event in kw.export():
             if event["type"] == "evolved":
+                tokens = event.get("prompt_tokens", 0) + event.get("completion_tokens", 0)
                 for prepared in banks[event["bank"]].values():
-                    prepared.writing_tokens += event.get("prompt_tokens", 0) + event.get(
-                        "completion_tokens", 0
-                    )
+                    prepared.writing_tokens += tokens
                     prepared.refused += bool(event.get("skipped"))
     return list(banks.values())
 

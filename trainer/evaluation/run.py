@@ -16,20 +16,21 @@ from xxhash import xxh3_64_hexdigest
 from keepworth.processors.text.tokens import estimate_tokens
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import Settings
+from keepworth.streams.models.chat import ChatClient, Completion
 from keepworth.streams.models.embedder import open_embedder
 from keepworth.trainer.evaluation import baselines, sets
-from keepworth.trainer.evaluation.answerer import Answerer
 from keepworth.trainer.evaluation.cases import History
 from keepworth.trainer.evaluation.evidence_measures import Notes, Prepared
 from keepworth.trainer.evaluation.keepworth_method import through_keepworth
 from keepworth.trainer.evaluation.results import CaseResult, ResultFile, Scored
-from keepworth.trainer.evaluation.scoring import answer_messages, score
+from keepworth.trainer.evaluation.scoring import answer_messages, score, without_thoughts
+from keepworth.trainer.rollouts.endpoints import Endpoint
 
 _OURS = ("keepworth", "profile")
 _WITHOUT_MODEL = (*_OURS, "rag", "longest-option")
 METHODS = (*_WITHOUT_MODEL, "no-memory", "long-context", "extractive", "rewrite")
 _CHOICE_TOKENS, _ANSWER_TOKENS = 16, 64
-_SHAPING_SETTINGS = {"llm_model", "llm_options", "llm_reply_tokens", "chunk_tokens", "embedder", "reranker"}
+_SHAPING_SETTINGS = "llm_model llm_options llm_reply_tokens llm_rule_checks chunk_tokens embedder reranker"
 
 
 class Plan(Struct, kw_only=True):
@@ -55,7 +56,9 @@ def evaluate(
     waiting = [key for key in histories if missing[key]]
     with ExitStack() as resources:
         url = settings.llm_url
-        model = resources.enter_context(closing(Answerer(url, settings))) if url else None
+        model = (
+            Endpoint(resources.enter_context(closing(ChatClient.for_policy(url, settings)))) if url else None
+        )
         workers = ThreadPoolExecutor(settings.llm_concurrency if model else 1)
         resources.callback(workers.shutdown, wait=False, cancel_futures=True)
         wave = _Wave(plan, settings, model, workers)
@@ -68,9 +71,11 @@ def evaluate(
 
 
 class _Wave(Struct):
+    """Runs the histories that are in flight together. A job is a key, its history and the methods due."""
+
     plan: Plan
     settings: Settings
-    model: Answerer | None
+    model: Endpoint | None
     workers: ThreadPoolExecutor
 
     def run(self, jobs: list[tuple[str, History, list[str]]]) -> Iterator[CaseResult]:
@@ -140,7 +145,9 @@ class _Wave(Struct):
             return notes.reply, 0
         most = _CHOICE_TOKENS if notes.question.options else _ANSWER_TOKENS
         reply = self.model.ask(answer_messages(notes.question, notes.text), most)
-        return (reply.text, reply.prompt_tokens + reply.completion_tokens) if reply else (None, 0)
+        if not isinstance(reply, Completion):
+            return None, 0
+        return without_thoughts(reply.text), reply.prompt_tokens + reply.completion_tokens
 
 
 def _methods(plan: Plan, settings: Settings) -> list[str]:
@@ -173,7 +180,7 @@ def _key(history: History) -> str:
 
 def _setup(plan: Plan, settings: Settings) -> dict[str, Any]:
     """What the results depend on. A server's address stands in for a model that is not named."""
-    shaping = settings.model_dump(mode="json", include=_SHAPING_SETTINGS)
+    shaping = settings.model_dump(mode="json", include=set(_SHAPING_SETTINGS.split()))
     if not (settings.llm_url and settings.llm_model):
         shaping["llm_model"] = settings.llm_url and xxh3_64_hexdigest(settings.llm_url.encode())
     return shaping | {"keepworth": version("keepworth"), "k": plan.k, "context_tokens": plan.context_tokens}

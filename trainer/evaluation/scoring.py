@@ -22,6 +22,11 @@ def answer_messages(question: Question, notes: str) -> list[dict[str, str]]:
     return [{"role": "system", "content": _ANSWERER}, {"role": "user", "content": content}]
 
 
+def without_thoughts(reply: str) -> str:
+    """What a reasoning model says after its `<think>` block. Nothing, if it was cut off inside that."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+
 def score(question: Question, reply: str) -> float:
     """1 or 0 for multiple choice, and word F1 for an open answer."""
     if question.options:

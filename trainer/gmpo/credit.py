@@ -11,7 +11,7 @@ from typing import NamedTuple
 from keepworth.processors.policy.llm.prompt import MERGE
 from keepworth.schemas.settings.training import TrainingSettings
 from keepworth.trainer.rollouts.endpoints import Sample
-from keepworth.trainer.rollouts.rollouts import RolloutRound, Trajectory
+from keepworth.trainer.rollouts.rollouts import RolloutRound, Trajectory, groups
 
 Spell = Callable[[list[int]], list[str]]  # The text of each token.
 _WHOLE = ""  # Stands for the trajectory among the ids of its turns.
@@ -38,11 +38,10 @@ def advantages(rewards: Sequence[float], *, standardised: bool) -> list[float]:
 
 def credited(trajectories: Sequence[Trajectory], settings: TrainingSettings, spell: Spell) -> list[Credited]:
     """The conversations that have something to teach. A group's trajectories are adjacent."""
-    size, share = settings.train_group, settings.policy_answer_share
-    groups = [trajectories[start : start + size] for start in range(0, len(trajectories), size)]
+    grouped, share = groups(trajectories, settings.train_group), settings.policy_answer_share
     if settings.policy_credit == "trajectory":
-        return [each for group in groups for each in _shared(group, share)]
-    return [each for group in groups for each in _by_turn(group, share, spell)]
+        return [each for group in grouped for each in _by_trajectory(group, share)]
+    return [each for group in grouped for each in _by_turn(group, share, spell)]
 
 
 def turn_rewards(group: Sequence[Trajectory], answer_share: float) -> list[dict[str, float]]:
@@ -51,7 +50,7 @@ def turn_rewards(group: Sequence[Trajectory], answer_share: float) -> list[dict[
     A turn that holds the target earns the answer. What the others keep can crowd the target out or mislead,
     so they earn what is left unexplained: the answer, less its mean where the same evidence was kept.
     """
-    evidence = {name for fact in group[0].episode.question.evidence for name in fact}
+    evidence = group[0].episode.question.evidence_turns
     decided = [{n: (t, item) for item in each.rounds for n, t in item.turns.items()} for each in group]
     kept = [{name for name in evidence & turns.keys() if turns[name][0].edits} for turns in decided]
     found = []
@@ -66,7 +65,7 @@ def turn_rewards(group: Sequence[Trajectory], answer_share: float) -> list[dict[
     return found
 
 
-def _shared(group: Sequence[Trajectory], share: float) -> Iterator[Credited]:
+def _by_trajectory(group: Sequence[Trajectory], share: float) -> Iterator[Credited]:
     found = advantages([trajectory.reward(share) for trajectory in group], standardised=True)
     for trajectory, advantage in zip(group, found, strict=True) if any(found) else ():
         for sample in filter(None, (item.reply.sample for item in trajectory.rounds)):

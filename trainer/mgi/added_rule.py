@@ -29,13 +29,14 @@ class Mistakes(NamedTuple):
 
 def mistakes(trajectories: Sequence[Trajectory], episodes: Sequence[Episode], *, wanted: bool) -> Mistakes:
     """`episodes` are all that may be learned from, since another of a bank's may need one of its turns."""
-    named = {(e.bank, name) for e in episodes if e.unwanted != wanted for name in _evidence(e)}
+    named = {(e.bank, name) for e in episodes if e.unwanted != wanted for name in e.question.evidence_turns}
     wrong: dict[str, None] = {}
     others: dict[str, None] = {}
     for item in trajectories:
         episode, readable = item.episode, [each for each in item.rounds if each.edits is not None]
         kept = {n for each in readable for edit in each.edits or () if not edit.refused for n in edit.turns}
-        blamed = _evidence(episode) if not item.correct and episode.unwanted != wanted else set()
+        failed = not item.correct and episode.unwanted != wanted
+        blamed = episode.question.evidence_turns if failed else set()
         for turn in (each.prompt.turns[number - 1] for each in readable for number in each.prompt.asked):
             if (turn.id in kept) == wanted:
                 continue
@@ -64,7 +65,3 @@ def best_rule(
     rules = {as_sentence(subject, wanted=found.wanted): subject for subject in subjects}
     scores = {rule: share(s, wrong) - share(s, others) for rule, s in rules.items() if is_allowed(rule)}
     return max((rule for rule in scores if scores[rule] > 0), key=scores.__getitem__, default=None)
-
-
-def _evidence(episode: Episode) -> set[str]:
-    return {name for fact in episode.question.evidence for name in fact}

@@ -19,7 +19,7 @@ from keepworth.trainer.mgi.critic import Critic
 from keepworth.trainer.mgi.privacy import Details
 from keepworth.trainer.releases import gate
 from keepworth.trainer.rollouts.endpoints import Budget, BudgetSpentError, Model
-from keepworth.trainer.rollouts.rollouts import Rollouts, Trajectory, checking
+from keepworth.trainer.rollouts.rollouts import Rollouts, Trajectory, checking, groups
 from keepworth.trainer.runs.curves import Curves
 
 KEPT = "kept"
@@ -65,21 +65,17 @@ class Induction:
         )
 
     def run(self, guideline: str, budget: Budget, path: Path) -> InductionProgress:
-        progress = (
-            msgspec.json.decode(path.read_bytes(), type=InductionProgress)
-            if path.exists()
-            else InductionProgress()
-        )
+        progress = InductionProgress()
+        if path.exists():
+            progress = msgspec.json.decode(path.read_bytes(), type=InductionProgress)
         budget.calls, budget.spent = self._settings.guideline_calls, progress.calls
         details = Details(self._dataset.episodes, f"{_PUBLIC} {guideline}")
         try:
             while not (reason := self._reason_to_stop(progress)):
-                first = not progress.drafts
-                draft = (
-                    Draft(guideline, KEPT, score=self.validate(guideline))
-                    if first
-                    else self._step(progress, details)
-                )
+                if progress.drafts:
+                    draft = self._step(progress, details)
+                else:
+                    draft = Draft(guideline, KEPT, score=self.validate(guideline))
                 progress.drafts.append(draft)
                 progress.calls = budget.spent
                 write_whole(path, msgspec.json.encode(progress))
@@ -146,7 +142,7 @@ class Induction:
     def _rule(
         self, trajectories: Sequence[Trajectory], draw: random.Random, is_allowed: Callable[[str], bool]
     ) -> str | None:
-        """One against the commoner kind of mistake."""
+        """A rule against the commoner mistake: dropping wanted turns, or keeping unwanted ones."""
         kinds = (mistakes(trajectories, self._dataset.split("train"), wanted=w) for w in (True, False))
         found = max(kinds, key=lambda kind: len(kind.wrong))
         return best_rule(found, self._critic, checking(self._writer), draw, is_allowed)
@@ -154,9 +150,8 @@ class Induction:
     def _patterns(
         self, guideline: str, trajectories: Sequence[Trajectory], negatives: Sequence[Episode]
     ) -> list[str]:
-        size = self._settings.train_group
-        groups = [trajectories[at : at + size] for at in range(0, len(trajectories), size)]
-        diagnoses = self._critic.diagnose(guideline, groups, negatives)
+        grouped = groups(trajectories, self._settings.train_group)
+        diagnoses = self._critic.diagnose(guideline, grouped, negatives)
         return self._critic.aggregate(diagnoses) if diagnoses else []
 
 

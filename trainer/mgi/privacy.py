@@ -1,5 +1,6 @@
 """Keeps users' details out of what a release stores. A guideline is shown with every bank's turns."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,7 @@ class Details:
             if quote in quotes
             for step in range(QUOTE_WORDS)
         }
-        places = iter(range(len(text)))
+        places = itertools.count()
         return _WORD.sub(
             lambda w: MASK if next(places) in quoted or content_words(w[0]) & private else w[0], text
         )

@@ -25,7 +25,7 @@ from keepworth.trainer.runs import commands
 from keepworth.trainer.runs.run import Show, TooFewBanksError
 from keepworth.trainer.runs.workspace import Store
 
-_PASSING = (ConflictError, InvalidError, RefusedPromptError, UnavailableError)
+_RETRIED = (ConflictError, InvalidError, RefusedPromptError, UnavailableError)
 TURNS_PER_OUTCOME = 20  # Plain chats give episodes too, but far fewer.
 LONGEST_WAIT_S = 86_400
 
@@ -60,7 +60,7 @@ class Counts(Struct):
         self.turns += isinstance(event, Turn) and event.role == "user"
 
     @property
-    def news(self) -> int:
+    def episodes(self) -> int:
         """Roughly how many episodes they give. A task's own turns do not count again beside its outcome."""
         return self.corrections + max(self.outcomes, self.turns // TURNS_PER_OUTCOME)
 
@@ -79,7 +79,7 @@ class Counts(Struct):
 
 
 class Signals:
-    """Counts on each side of the marks. They are kept by bank, since one may be erased."""
+    """Counts `before` and `after` the last MGI, and since the last GMPO. By bank, as one may be erased."""
 
     def __init__(self, marks: Marks) -> None:
         self.marks = marks
@@ -102,11 +102,11 @@ def due(signals: Signals, settings: Settings, now: float) -> list[Stage]:
     sides = signals.before, signals.after, signals.since_policy
     before, after, fresh = (Counts.total(side.values()) for side in sides)
     marks, least = signals.marks, settings.watch_outcomes
-    late = after.news >= least and now - marks.guideline >= settings.watch_guideline_s
+    late = after.episodes >= least and now - marks.guideline >= settings.watch_guideline_s
     found: list[Stage] = []
     if late or (after.outcomes >= least and after.rise_over(before) >= settings.watch_rise):
         found.append("guideline")
-    if settings.policy_model and fresh.news >= least and now - marks.policy >= settings.watch_policy_s:
+    if settings.policy_model and fresh.episodes >= least and now - marks.policy >= settings.watch_policy_s:
         found.append("policy")
     return found
 
@@ -114,7 +114,7 @@ def due(signals: Signals, settings: Settings, now: float) -> list[Stage]:
 class Watcher:
     """All that it must remember is in the journal or its folder, so it can be killed at any moment.
 
-    It reads the journal from the start when it begins to count something else, and otherwise only the news.
+    It reads the journal from the start when it begins to count something else, and else only what is new.
     """
 
     def __init__(self, store: Store, say: Show) -> None:
@@ -129,7 +129,7 @@ class Watcher:
             try:
                 self.tick(patient=True)
                 self._problem = ""
-            except _PASSING as error:
+            except _RETRIED as error:
                 if self._problem != (problem := str(error)):
                     self._say(f"Trying again later: {problem}")
                 self._problem = problem

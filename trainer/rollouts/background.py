@@ -14,7 +14,7 @@ from keepworth.streams.models.writer import encoder, load_classifier
 from keepworth.streams.policies import extractive
 from keepworth.trainer.data.episodes import Demonstration
 
-_LEAST_ROUNDS = 100
+_MIN_ROUNDS = 100
 
 
 class LoggedRounds(NamedTuple):
@@ -35,7 +35,7 @@ class LoggedRounds(NamedTuple):
 def by_a_model(logged: Sequence[Demonstration]) -> list[Demonstration]:
     """The rounds that a model wrote, unless they are a few among the default writer's."""
     found = [each for each in logged if each.release not in ("", extractive.RELEASE)]
-    return found if len(found) >= min(_LEAST_ROUNDS, len(logged) / 2) else []
+    return found if len(found) >= min(_MIN_ROUNDS, len(logged) / 2) else []
 
 
 def _similarities(memory: Memory, others: Sequence[Memory]) -> list[float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -79,10 +79,10 @@ class Endpoint:
     """A model on an OpenAI-compatible server, or a LoRA adapter there. `role` prefixes its settings."""
 
     client: ChatClient
-    budget: Budget
-    concurrency: int
-    tenant: str
-    role: str
+    budget: Budget = field(default_factory=Budget)
+    concurrency: int = 1
+    tenant: str | None = None
+    role: str = "LLM"
     adapter: Path | None = None
     count: Callable[[Completion], None] = lambda _: None
 
@@ -98,22 +98,25 @@ class Endpoint:
         self.budget.spend(len(distinct))
         pool = ThreadPoolExecutor(self.concurrency)
         try:
-            answers = list(pool.map(lambda p: self._ask(p[0], tokens, temperature, p[1]), distinct.values()))
+            answers = list(pool.map(lambda p: self.ask(p[0], tokens, temperature, p[1]), distinct.values()))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         refusals = [answer for answer in answers if isinstance(answer, RefusedPromptError)]
         if len(refusals) == len(answers) > 1:  # One prompt may be poison; all of them point at a setting.
             raise refusals[0]
-        replies = [answer if isinstance(answer, Reply) else Reply("", finished=False) for answer in answers]
+        replies = [
+            Reply(a.text, a.finished) if isinstance(a, Completion) else Reply("", False) for a in answers
+        ]
         by_key = dict(zip(distinct, replies, strict=True))
         return [by_key[key] for key in keys]
 
-    def _ask(
-        self, prompt: Messages, tokens: int, temperature: float, schema: Schema | None
-    ) -> Reply | RefusedPromptError:
+    def ask(
+        self, prompt: Messages, tokens: int, temperature: float = 0.0, schema: Schema | None = None
+    ) -> Completion | RefusedPromptError:
+        """One prompt, outside the budget. It returns a refusal, and raises an outage that lasts."""
         name = self.adapter.name if self.adapter else None
         retrying = Retrying(
-            retry=retry_if_exception(self._may_pass),
+            retry=retry_if_exception(self._should_retry),
             wait=wait_exponential(multiplier=0.25, exp_base=3),
             stop=stop_after_attempt(_TRIES),
             reraise=True,
@@ -126,9 +129,9 @@ class Endpoint:
         except ModelOutageError as error:
             raise UnavailableError(str(error).replace("KEEPWORTH_LLM", f"KEEPWORTH_{self.role}")) from None
         self.count(completion)
-        return Reply(completion.text, completion.finished)
+        return completion
 
-    def _may_pass(self, error: BaseException) -> bool:
+    def _should_retry(self, error: BaseException) -> bool:
         if not isinstance(error, ModelOutageError):
             return False
         if error.status == 404 and self.adapter:  # The server has not met the adapter, or has restarted.

@@ -26,7 +26,7 @@ from keepworth.streams.policies.forgetting import ForgettingPolicy
 from keepworth.streams.policies.llm import prompt_for
 from keepworth.trainer.data.episodes import Episode
 from keepworth.trainer.data.repeats import says
-from keepworth.trainer.evaluation.scoring import answer_messages
+from keepworth.trainer.evaluation.scoring import answer_messages, without_thoughts
 from keepworth.trainer.rollouts import rewards
 from keepworth.trainer.rollouts.endpoints import Adapted, Model, Reply
 from keepworth.trainer.rollouts.scratch_bank import NAME, ScratchBank
@@ -141,25 +141,30 @@ class Rollouts:
         new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in self._answers}
         self._answers |= zip(new, self.answerer([*new.values()], self.settings.answer_tokens), strict=True)
         replies = [self._answers[key] for key in keys]
-        answers = [reply.text.rpartition("</think>")[2].partition("<think>")[0].strip() for reply in replies]
+        answers = [without_thoughts(reply.text) for reply in replies]
         if len(batch) > 1 and not any(answers) and not any(reply.finished for reply in replies):
             raise UnavailableError(
                 "The answering model is cut off before it answers; raise KEEPWORTH_ANSWER_TOKENS, or turn "
                 "its thinking off with KEEPWORTH_ANSWERER_OPTIONS."
             )
         answered = [(item.episode.question, answer) for item, answer in zip(batch, answers, strict=True)]
-        for item, answer, right in zip(
-            batch, answers, rewards.correctness(self.judge, answered), strict=True
-        ):
+        verdicts = rewards.correctness(self.judge, answered)
+        for item, answer, right in zip(batch, answers, verdicts, strict=True):
             item.answer, item.correct = answer, right
 
 
+def groups(trajectories: Sequence[Trajectory], size: int) -> list[Sequence[Trajectory]]:
+    """The trajectories of each episode, in a batch that has each one `size` times in a row."""
+    return [trajectories[start : start + size] for start in range(0, len(trajectories), size)]
+
+
 def checking(writer: Model) -> checks.Ask:
+    """The writer, as the model that answers the yes-or-no questions about rules."""
     return lambda prompts: [reply.text for reply in writer(prompts, checks.CHECK_TOKENS)]
 
 
 def _recall(batch: Sequence[Trajectory], banks: Sequence[ScratchBank]) -> None:
-    """A target is right to be recalled, or if it is unwanted, not to be. An answer may overrule that."""
+    """Recalling a wanted target is correct, as is missing an unwanted one. `_answer` may overrule it."""
     known: dict[tuple[object, ...], Recalled] = {}  # A group's trajectories are often the same.
     for item, bank in zip(batch, banks, strict=True):
         episode = item.episode

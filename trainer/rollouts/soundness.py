@@ -51,7 +51,7 @@ def tallies(
 
     `needed` has the turns that hold the targets of the bank's other episodes.
     """
-    own = {name for fact in episode.question.evidence for name in fact}
+    own = episode.question.evidence_turns
     unwanted = own if episode.unwanted else set()
     evidence = (own | needed) - unwanted
     wanted = (evidence | _lasting(prompt)) - unwanted

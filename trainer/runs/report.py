@@ -31,7 +31,8 @@ def write_report(
         verdict = view.release.verdict
         rows = [("current", verdict.current), ("candidate", verdict.candidate), ("gain", verdict.gain)]
         scores = [(name, f"{value:.3f}") for name, value in sorted(view.release.scores.items())]
-        parts.append(f"<h2>Gate</h2><p>{verdict.episodes} episodes from {verdict.banks} held-out banks.</p>")
+        held_out = f"{verdict.episodes} episodes from {verdict.banks} held-out {verdict.unit}"
+        parts.append(f"<h2>Gate</h2><p>{held_out}.</p>")
         parts += [_table(("Right answers", "Mean [interval]"), rows), _table(("Score", "Mean"), scores)]
         parts.append(f"<h2>Guideline</h2><pre>{escape(view.diff or 'Unchanged.')}</pre>")
     if series:

@@ -1,5 +1,6 @@
 """A run from end to end: episodes, one of the two loops, the gate, a release and a report."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -32,8 +33,8 @@ from keepworth.trainer.runs.report import write_report
 from keepworth.trainer.runs.workspace import PublicSet, Store
 
 Show = Callable[[str], None]
-# An interrupted run still resumes if these have changed.
-_EXTENDABLE = {"guideline_steps", "guideline_calls", "guideline_patience", "policy_steps"}
+_SHAPING = "train_|held_out|critic_|answer|judged|guideline_|policy_|chunk_|llm_model"
+_FREE_TO_CHANGE = {"guideline_steps", "guideline_calls", "guideline_patience", "policy_steps"}
 
 
 class TooFewBanksError(InvalidError):
@@ -98,11 +99,9 @@ class Run:
                 )
 
     def adapter_path(self, candidate: ReleaseCandidate) -> Path | None:
-        return (
-            adapter_folder(self.settings.adapter_root, self.store.tenant, candidate.adapter)
-            if candidate.adapter
-            else None
-        )
+        if not candidate.adapter:
+            return None
+        return adapter_folder(self.settings.adapter_root, self.store.tenant, candidate.adapter)
 
     def served(self, candidate: ReleaseCandidate) -> Model:
         endpoint = replace(needed(self.servers.policy), adapter=self.adapter_path(candidate))
@@ -222,18 +221,8 @@ def _live(kw: Keepworth, name: str) -> tuple[ReleaseCandidate, ReleaseCandidate]
 
 
 def _setup(settings: Settings, parent: str, public: PublicSet | None) -> str:
-    prefixes = (
-        "train_",
-        "held_out",
-        "critic_",
-        "answer",
-        "judged",
-        "guideline_",
-        "policy_",
-        "chunk_",
-        "llm_model",
-    )
-    names = {name for name in Settings.model_fields if name.startswith(prefixes)} - _EXTENDABLE
+    """A hash of what an interrupted run must have had in common with this one, to be resumed."""
+    names = {name for name in Settings.model_fields if re.match(_SHAPING, name)} - _FREE_TO_CHANGE
     names -= {"critic_price", "answerer_price"}
     values = [settings.model_dump(mode="json", include=names), parent, str(public)]
     return blake2b(msgspec.json.encode(values, order="sorted"), digest_size=8).hexdigest()
