@@ -49,7 +49,8 @@ class Request(dict):
 
     @property
     def asked(self):
-        return {n: text for n, text in self.turns.items() if str(n) in self.guesses}
+        guesses = self.guesses
+        return {n: text for n, text in self.turns.items() if str(n) in guesses}
 
     @property
     def memories(self):
