@@ -231,9 +231,9 @@ def _judged_rows(bank: BankState, task: Task, served: list[Evidence]) -> dict[st
 
 
 def _credits(bank: BankState, task: Task) -> list[tuple[Evidence, int, float]]:
-    """The task's credits that no reset has wiped: each row, its clock then, and the weight."""
+    """The task's credits that no reset or deletion has wiped: each row, its clock then, and the weight."""
     credits = zip(worth.open_rows(bank, task.shares or {}), task.clocks, worth.weights_of(task), strict=True)
-    return [(row, clock, weight) for row, clock, weight in credits if clock > row.reset_at]
+    return [(row, clock, weight) for row, clock, weight in credits if row.reset_at < clock <= row.clock]
 
 
 def _amend(

@@ -179,6 +179,13 @@ def test_a_reset_wipes_evidence_and_later_corrections_do_not_reach_past_it():
     }
 
 
+def test_a_replaced_outcome_does_not_credit_a_deleted_memory():
+    host = teach(InMemory(decay=0.5), 1_100, [("a", 1)])
+    host.send([retrieval("old", "a"), outcome("old", True), {"type": "delete", "memory": "a"}])
+    host.send([outcome("old", False)])
+    assert not any(row.hits_up or row.hits_down or row.lift for row in host.memories().values())
+
+
 def test_a_boost_raises_worth_and_rank_even_before_any_outcome():
     host = InMemory()
     decide(host, "boost", "a", amount=2)
