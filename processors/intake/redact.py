@@ -35,7 +35,11 @@ _PRIVATE_KEY = re.compile(
         (?:(?:{_GAP}++[A-Za-z0-9+/=.]{{1,15}}+){{0,2}}{_GAP}*+-----END\ [A-Z ]{{0,40}}-----)?""",
     re.VERBOSE,
 )
-_IN_URL = re.compile(r"://[^\s/:@]{0,200}+:(?P<value>(?![$<{]|(?i:pass(?:word)?)@)[^\s/@]{1,200}+)(?=@)")
+_IN_URL = re.compile(
+    r"""://[^\s/:@]{0,200}+:
+        (?P<value>(?![$<{]|(?i:pass(?:word)?)@)[^\s/@]{1,200}+(?:@[^\s/@?"',;]{1,50}+(?=@)){0,3}+)(?=@)""",
+    re.VERBOSE,
+)
 _CARD = re.compile(
     _START
     + r"""(?<!\+)(?<!\d\.)                          # Not a phone number, nor a fraction's digits
@@ -64,13 +68,18 @@ def redact(text: str) -> str:
 
 
 def redact_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
-    return {key: _redacted(value) for key, value in metadata.items()}
+    return {key: _redacted(key, value) for key, value in metadata.items()}
 
 
-def _redacted(value: Any) -> Any:
+def _redacted(key: str, value: Any) -> Any:
+    """The key may be the label that shows a value to be a secret, as "password" does."""
     if isinstance(value, list):
-        return list(map(_redacted, value))
-    return redact(value)[: limits.NAME_CHARS] if isinstance(value, str) else value
+        return [_redacted(key, each) for each in value]
+    if not isinstance(value, str):
+        return value
+    label = f"{key}: "
+    masked = redact(label + value)
+    return (masked.removeprefix(label) if masked.startswith(label) else redact(value))[: limits.NAME_CHARS]
 
 
 def _redact_once(text: str) -> str:

@@ -36,6 +36,7 @@ def admit(event):
         ("my password is ", "tr0ub4dor&3", ", thanks"),
         ('{"api_key": "', "9f8e7d6c5b4a", '"}'),
         ("postgres://app:", "correcthorse", "@db/x"),
+        ("postgres://app:", "correct@horse", "@db/x"),
         ("card ", "4111 1111 1111 1111", " exp 12/29"),
         ("card ", "5500-0000-0000-0004", "."),
         ("amex ", "3782 822463 10005", ""),
@@ -155,3 +156,12 @@ PIECES += ["Passwort", " is ", '"', "two words", "Gx7!kk9z", "card", "order ", "
 def test_redaction_never_lengthens_and_survives_an_export(text):
     assert len(redact(text)) <= len(text)
     assert redact(redact(text)) == redact(text)
+
+
+def test_a_metadata_key_labels_its_value():
+    kept = {"agent": "billing-v2", "order": "Gx7kkq29z1", "tags": ["gpt-4o-2024"], "primary_key": 7}
+    sent = kept | {"password": "Gx7!kkq29z", "api_key": ["9f8e7d6c5b4a"]}
+    assert admit(TURN | {"text": "Hi", "metadata": sent}).metadata == kept | {
+        "password": "[redacted]",
+        "api_key": ["[redacted]"],
+    }
