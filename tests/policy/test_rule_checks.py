@@ -99,3 +99,17 @@ def test_only_the_guess_changes_and_what_the_operator_forbids_is_never_guessed()
             assert (guess == "skip") == ("a" in words)
             if prompt.drafted_section(turn) == "health" and "b" not in words:
                 assert guess in ("skip", "health")
+
+
+def test_the_prompt_leans_to_keeping_only_while_no_rule_is_at_stake():
+    def prompt(instructions):
+        turns, draft = [TurnRow("t", 0, START, "user", SAID[0])], [Edit("add", SAID[0], "work", turns=["t"])]
+        return render_prompt(
+            FIRST_GUIDELINE, turns, [], background=Background(Instructions(instructions), draft)
+        )
+
+    plain, lean = prompt(""), "if in doubt, keep"
+    assert lean in plain.messages[-1]["content"]
+    assert lean not in prompt("Keep only what concerns the order.").messages[-1]["content"]
+    correct_guesses([plain], [Rule("salaries", "skip")], lambda asked: ["yes"] * len(asked))
+    assert lean not in plain.messages[-1]["content"]

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from keepworth.processors.fold import edit_rules
 from keepworth.processors.policy.chunks import readable
+from keepworth.processors.policy.instructions import rules_for_a_model
 from keepworth.processors.policy.llm.shown_memories import SHOWN_MEMORY_TOKENS
 from keepworth.processors.text.tokens import clip, estimate_tokens
 from keepworth.schemas.events import Edit
@@ -36,6 +37,9 @@ MERGE = "merge"
 _CHANGES = """\
 A list may also hold {"replaces": memory number, "text": "..."}, {"repeats": number}, or {"forgets": number} \
 if the speaker asks for that."""
+_CORRECT_GUESSES = "Reply with the same keys, changing what is wrong."
+_TRUST_GUESSES = """\
+Reply with the same keys. Keep each guess unless it is clearly wrong, and if in doubt, keep the turn."""
 _SPEAKER_TOKENS = 10
 _REPLY_TOKENS = 250  # An assistant's reply is only there to explain the turns around it.
 _SHORT_ANSWER_TOKENS = 25
@@ -161,7 +165,9 @@ def _request_lines(prompt: Prompt) -> Iterator[str]:
     guesses = {str(number): prompt.guess(prompt.turns[number - 1]) for number in prompt.asked}
     guesses |= {MERGE: SKIP} if prompt.alike else {}
     yield f"A classifier, which is usually right, guessed: {json.dumps(guesses, ensure_ascii=False)}"
-    yield "Reply with the same keys, changing what is wrong."
+    # A small model skips turns at random unless it is told to lean to keeping, which must not weaken a rule.
+    has_rules = rules_for_a_model(prompt.background.instructions) or SKIP in prompt.corrected.values()
+    yield _CORRECT_GUESSES if has_rules else _TRUST_GUESSES
 
 
 def _voice(turn: TurnRow) -> str:
