@@ -10,7 +10,7 @@ from keepworth.schemas.events import Edit
 from keepworth.schemas.stored.rows import CURRENT, Memory, TurnRow
 from keepworth.schemas.stored.tables import MEMORIES, Table
 from keepworth.streams.index.bank_reader import BankReader
-from keepworth.streams.index.base import Dense, Search
+from keepworth.streams.index.base import Dense, Search, text_hash
 from keepworth.streams.models.embedder import Embedder
 
 
@@ -54,8 +54,9 @@ class Vectors:
     def _load(self, rows: Sequence[Memory | TurnRow]) -> None:
         points = {self._reader.point_id(self._table, row.id): row for row in rows}
         stored = self._reader.index.vectors(list(points)) if points and self._indexed else {}
-        for point, (_, vector) in stored.items():
-            self._known[points.pop(point).id] = np.array(vector, dtype=np.float32)
+        for point, (embedded, vector) in stored.items():
+            if embedded == text_hash(points[point].text):  # Otherwise the index has yet to get its new text.
+                self._known[points.pop(point).id] = np.array(vector, dtype=np.float32)
         if points:
             fresh = self._embedder.embed([row.text for row in points.values()])
             self._known.update(zip((row.id for row in points.values()), fresh, strict=True))

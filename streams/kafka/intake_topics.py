@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from keepworth.schemas.errors import InvalidError
 from keepworth.streams.journal.kafka import KafkaJournal
 from keepworth.streams.kafka.admin import Topic
+from keepworth.streams.kafka.checkpoints import topic_name
 from keepworth.streams.kafka.config import Part
 from keepworth.streams.kafka.group_offsets import GroupOffsets
 from keepworth.streams.kafka.public_topics import public_topics
@@ -21,7 +22,7 @@ class IntakeTopics:
         self._journal = journal
         self._offsets = GroupOffsets(self.cluster, f"{self.cluster.settings.kafka_prefix}.intake")
         for name in self.cluster.settings.kafka_log_topics:
-            if name in self.kinds or name == journal.topic:
+            if name in self.kinds or name in (journal.topic, topic_name(journal)):
                 raise InvalidError(f"kafka_log_topics names {name}, which is one of Keepworth's own topics.")
             self.refresh(name)
 

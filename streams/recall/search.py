@@ -296,8 +296,7 @@ class Searcher:
         return row.as_of(self._as_of) if self._as_of else row
 
     def _has_ended(self, row: Row) -> bool:
-        end = filter_terms.end_of(row) if isinstance(row, Memory) else None
-        return end is not None and end <= self._moment
+        return isinstance(row, Memory) and filter_terms.has_ended(row, self._moment)
 
 
 def _best_whole(listed: Listing) -> float:

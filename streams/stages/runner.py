@@ -37,10 +37,13 @@ def map_in_threads(name: str, work: Callable[[T], R], items: Sequence[T], thread
     """For work that releases the GIL. The items are dealt out, and the caller's thread has a share."""
     if (threads := min(threads, len(items))) < 2 or not threading.main_thread().is_alive():
         return list(map(work, items))  # Python starts no pool while it is exiting.
+
+    def do_share(first: int) -> list[R]:
+        return list(map(work, items[first::threads]))
+
     with ThreadPoolExecutor(threads - 1, f"keepworth-{name}") as pool:
-        own, *others = (map(work, items[first::threads]) for first in range(threads))
-        waiting = pool.map(list, others)
-        shares = [list(own), *waiting]
+        others = pool.map(do_share, range(1, threads))
+        shares = [do_share(0), *others]
     return [shares[at % threads][at // threads] for at in range(len(items))]
 
 

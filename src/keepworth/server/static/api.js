@@ -52,7 +52,8 @@ async function request(method, address, body) {
   const answer = await response.json().catch(() => null);
   if (ok && answer) return answer;
   if (status === 401 && session.caller) window.dispatchEvent(new Event("unauthorized"));
-  if (typeof answer?.error === "string") throw new Refusal(answer.error, status);
+  const fromGateway = status === 502 || status === 504;
+  if (typeof answer?.error === "string" && !fromGateway) throw new Refusal(answer.error, status);
   const kind = ok || status >= 500 ? Outage : Refusal;
   throw new kind(`A proxy answered ${status} in place of Keepworth.`, status);
 }
