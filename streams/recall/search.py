@@ -83,11 +83,14 @@ class Searcher:
         return SearchResults(query, scale, self._rows, matches, self._expired)
 
     def _skip_repeats(self, seeds: list[Row]) -> bool:
-        """If copies of a few texts took most of the seeds, leave those texts out of the next search."""
-        copies = Counter(row.text for row in seeds)
+        """If copies of a few texts took most of the seeds, leave those texts out of the next search.
+
+        A memory in its turn's very words is usual, and no such copy: there are two seeds for each hit.
+        """
+        copies = Counter((type(row), row.text) for row in seeds)
         if self.exhausted or 2 * len(copies) > len(seeds):
             return False
-        self._repeated += tuple(text_hash(text) for text, count in copies.items() if count > 1)
+        self._repeated += tuple(text_hash(text) for (_, text), count in copies.items() if count > 1)
         return bool(copies)
 
     def _skip_ended(self) -> bool:

@@ -11,6 +11,7 @@ from keepworth.processors.text.passages import PASSAGE_CHARS, passages
 from keepworth.schemas.bank_keys import bank_key
 from keepworth.streams.index import layout, points
 from keepworth.streams.index.base import Search
+from keepworth.streams.recall.search import Searcher
 from keepworth.streams.tables import owned
 from tests.support.indexes import use_server_index
 from tests.support.talk import told, turn
@@ -102,3 +103,15 @@ def test_repeats_of_a_question_do_not_crowd_out_its_answer(store):
     found = bank.recall("Where is my parcel?", k=3)
     assert answer["text"] in [hit.text for hit in found.hits]
     assert bank.recall("parcel", conversation=repeats[7]["conversation"]).hits[0].id == repeats[7]["id"]
+
+
+@pytest.mark.parametrize("store", ["edge"], indirect=True)
+def test_memories_in_their_turns_words_take_no_second_search(store, monkeypatch):
+    facts = [f"I collect stamps from island number {number}." for number in range(60)]
+    bank = told(store, *map(turn, facts))
+    for fact in facts:
+        bank.remember(fact)
+    rounds, search = [], Searcher._search
+    monkeypatch.setattr(Searcher, "_search", lambda *given: rounds.append(1) or search(*given))
+    assert len({hit.text for hit in bank.recall("Which stamps do I collect?", k=5).hits}) >= 3
+    assert len(rounds) == 1
