@@ -113,5 +113,5 @@ def test_memories_in_their_turns_words_take_no_second_search(store, monkeypatch)
         bank.remember(fact)
     rounds, search = [], Searcher._search
     monkeypatch.setattr(Searcher, "_search", lambda *given: rounds.append(1) or search(*given))
-    assert len({hit.text for hit in bank.recall("Which stamps do I collect?", k=5).hits}) >= 3
+    assert len({hit.text for hit in bank.recall("What are my hobbies?", k=5).hits}) >= 3
     assert len(rounds) == 1
