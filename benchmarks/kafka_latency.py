@@ -1,4 +1,4 @@
-"""The time from writing an outcome to Kafka until a recall reflects it, at 1,000 events a second.
+"""The time from writing an outcome to Kafka until a read over HTTP shows its credit, at 1,000 events a second.
 
 A single node serves, in its own process. The second row adds turns for a model that takes 5 s a call.
 """
@@ -34,15 +34,15 @@ def load(producer, events, stopping):
 
 
 def probe(kw, producer, name, task, success):
-    """Only probes reach this bank, so a change in the hit's learned score is this outcome's doing."""
+    """It reads the row of evidence that recall ranks by, since a success alone need not move a hit."""
 
-    def learned():
-        return kw.bank(name).recall("Which seat?", kind="memory").hits[0].learned
+    def is_credited():
+        return any(served.task == task for served in kw.bank(name).why("seat").tasks)
 
     producer.bank(name).retrieval(task, ["seat"])
-    before, started = learned(), time.monotonic()
+    started = time.monotonic()
     producer.bank(name).outcome(task, success)
-    while learned() == before:
+    while not is_credited():
         assert time.monotonic() - started < 120, "the outcome never showed"
         time.sleep(0.03)
     return time.monotonic() - started
