@@ -29,7 +29,7 @@ from keepworth.schemas.settings.usage import UsageSettings
 __all__ = ["FoldSettings", "Settings", "fold_fingerprint", "load_settings"]
 
 PREFIX = "KEEPWORTH_"
-FOLD_VERSION = 4
+FOLD_VERSION = 5
 
 
 class Settings(
