@@ -1,4 +1,4 @@
-"""The time from writing an outcome to Kafka until a read over HTTP shows its credit, at 1,000 events a second.
+"""The time from writing an outcome to Kafka until a read over HTTP shows it, at 1,000 events a second.
 
 A single node serves, in its own process. The second row adds turns for a model that takes 5 s a call.
 """

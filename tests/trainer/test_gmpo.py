@@ -9,10 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 import keepworth
-from keepworth.calls.releases import ListReleases, PromoteRelease
+from keepworth.calls.releases import ListReleases, PromoteRelease, PublishRelease
 from keepworth.cli import cli
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.settings import load_settings
+from keepworth.schemas.stored.releases import Sources
 from keepworth.streams.index.releases import adapter_folder
 from keepworth.trainer.gmpo import credit
 from keepworth.trainer.rollouts.endpoints import Reply, Sample
@@ -25,6 +26,7 @@ from tests.support.models import scripted_model
 from tests.support.ports import free_port
 from tests.support.processes import need
 from tests.trainer import toy
+from tests.trainer.world import release
 
 
 @pytest.fixture(scope="module")
@@ -285,3 +287,11 @@ def test_weights_that_do_not_load_get_one_sentence(store, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InvalidError, match="did not load"):
         train_policy(store(policy_model=str(tmp_path / "empty")), quiet)
+
+
+def test_a_live_adapter_of_other_weights_is_refused_before_training(store):
+    trainer = store()
+    live = release(stage="policy", adapter="a" * 16, base_model="other")
+    trainer.call(PromoteRelease(id=trainer.call(PublishRelease(release=live, sources=Sources({}))).id))
+    with pytest.raises(InvalidError, match="was trained on other"):
+        train_policy(trainer, quiet)

@@ -55,6 +55,11 @@ def train_policy(store: Store, show: Show, public: PublicSet | None = None) -> R
     _require_own_sampler(settings)
     with running(store, "policy", public, show) as run:
         run.require("train")
+        if run.live.adapter and run.live.base_model != name and not run.servers.policy:
+            raise InvalidError(
+                f"The live adapter was trained on {run.live.base_model}, so it cannot run on {name}; "
+                "set KEEPWORTH_LLM_URL to its server, or roll the release back."
+            )
         from keepworth.trainer.gmpo import loop
         from keepworth.trainer.gmpo.weights import Weights
 
