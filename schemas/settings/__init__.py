@@ -1,10 +1,11 @@
 """Every setting is an argument or flag, a `KEEPWORTH_*` variable, or a line in `keepworth.toml`."""
 
+import json
 import os
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError, ValidationInfo, field_validator
 from pydantic_settings import (
@@ -54,6 +55,13 @@ class Settings(
     def _strip_keys(cls, value: Any, info: ValidationInfo) -> Any:
         """A key from a file often ends in a newline. An HTTP client refuses that, and quotes the key."""
         return value.strip() if isinstance(value, str) and str(info.field_name).endswith("_key") else value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _parse_objects(cls, value: Any, info: ValidationInfo) -> Any:
+        """A flag gives one as JSON text."""
+        is_object = get_origin(cls.model_fields[str(info.field_name)].annotation) is dict
+        return json.loads(value) if is_object and isinstance(value, str) else value
 
     @property
     def adapter_root(self) -> Path:

@@ -1,6 +1,5 @@
 """Production mode: the brokers and the Qdrant server."""
 
-import json
 from typing import Annotated, Literal
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
@@ -33,7 +32,7 @@ class KafkaSettings(TimeoutSettings):
     kafka_log_topics: Annotated[list[Annotated[str, Field(pattern=_TOPIC)]], NoDecode] = Field(
         [], description="Your own topics of chat logs for workers to read, separated by commas."
     )
-    kafka_log_fields: Annotated[dict[str, str], NoDecode] = Field(
+    kafka_log_fields: dict[str, str] = Field(
         {}, description='Where those records keep things, as JSON such as {"bank_field": "user.id"}.'
     )
     kafka_log_tenant: str | None = Field(
@@ -54,7 +53,7 @@ class KafkaSettings(TimeoutSettings):
         None, pattern=r"^https?://\S+$", description="For OAUTHBEARER, the provider's token endpoint."
     )
     kafka_oauth_scope: str | None = Field(None, description="The scope to ask that endpoint for.")
-    kafka_oauth_extensions: Annotated[dict[str, str], NoDecode] = Field(
+    kafka_oauth_extensions: dict[str, str] = Field(
         {}, description='SASL extensions, as JSON such as {"logicalCluster": "lkc-1"}.'
     )
     qdrant: str | None = Field(None, description="The URL of a Qdrant server.")
@@ -65,11 +64,6 @@ class KafkaSettings(TimeoutSettings):
     @classmethod
     def _split(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
-
-    @field_validator("kafka_log_fields", "kafka_oauth_extensions", mode="before")
-    @classmethod
-    def _parse(cls, value: object) -> object:
-        return json.loads(value) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _agree(self) -> "KafkaSettings":

@@ -97,3 +97,10 @@ def test_retrying_all_dead_letters_goes_on_past_one_that_stays(kw, run):
     result = run("dead-letters", "--retry", "all")
     assert result.exit_code == 1 and "'never'" in result.stderr
     assert len(kw.dead_letters()) == 1 and kw.bank("a").memories() == []
+
+
+@pytest.mark.parametrize("name", ["llm_options", "critic_options", "kafka_log_fields"])
+def test_a_flag_gives_a_setting_as_json(run, name):
+    flag = f"--{name.replace('_', '-')}"
+    assert data(run("settings", "--json", flag, '{"user": "a"}'))[name] == {"user": "a"}
+    assert f"The setting {name} " in str(run("settings", flag, "{user: a}").exception)
