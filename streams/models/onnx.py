@@ -24,12 +24,15 @@ _TEXTS_AT_ONCE = 256  # Bounds the memory for their tokens' vectors.
 
 
 class OnnxModel:
-    """An encoder gives a text the mean of its tokens' vectors, and a classifier gives it its logits."""
+    """An encoder gives a text the mean of its tokens' vectors, and a classifier gives it its logits.
 
-    def __init__(self, name: str) -> None:
+    `graph` is a serialised model that runs in place of the named one, and borrows its weights.
+    """
+
+    def __init__(self, name: str, graph: bytes = b"") -> None:
         source, _, file = name.rpartition(":") if name.endswith(".onnx") else ("", "", "")
         self._source, self._file = (source, file) if source else (name, "onnx/model.onnx")
-        self._loading = threading.Lock()
+        self._graph, self._loading = graph, threading.Lock()
         # An int8 model scales activations over its whole input, so texts in a batch would affect each other.
         self._batch_tokens = 0 if re.search("q|int8", Path(self._file).name) else _BATCH_TOKENS
 
@@ -83,7 +86,8 @@ class OnnxModel:
         vocabulary, weights = self._find("tokenizer.json"), self._find(self._file)
         try:
             tokenizer = Tokenizer.from_file(vocabulary)
-            session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+            model = self._graph + _only_weights(Path(weights)) if self._graph else weights
+            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # Neither library raises anything more specific.
             raise InvalidError(f"The model {self._source} cannot be loaded: {error}") from error
         tokenizer.no_padding()
@@ -111,3 +115,16 @@ class OnnxModel:
                 f"{file} of the model {self._source} could not be downloaded from huggingface.co "
                 f"({type(error).__name__}); check the name and the network, or name a folder that holds it."
             ) from error
+
+
+def _only_weights(file: Path) -> bytes:
+    """A model's file without all else. Protobuf merges messages that are joined, so a graph can take them."""
+    from google.protobuf import descriptor_pb2, message_factory
+
+    schema = descriptor_pb2.FileDescriptorProto(name="weights.proto")
+    graph, model = schema.message_type.add(name="Graph"), schema.message_type.add(name="Model")
+    graph.field.add(name="initializer", number=5, type="TYPE_BYTES", label="LABEL_REPEATED")
+    model.field.add(name="graph", number=7, type="TYPE_MESSAGE", type_name="Graph")
+    found = message_factory.GetMessages([schema])["Model"].FromString(file.read_bytes())
+    found.DiscardUnknownFields()
+    return bytes(found.SerializeToString())

@@ -29,6 +29,9 @@ class ExtractivePolicy:
 
     def edits(self, round: Round, said: Sequence[tuple[TurnRow, Statement]]) -> list[Edit]:
         """Statements as edits, with repeats joined and older statements marked."""
+        texts = [statement.text for _, statement in said]
+        encoder().embed(texts)  # One call costs less than many, and the vectors are then cached.
+        load_classifier().expect(texts)
         reader = BankReader(self._index, round.bank.tenant, round.key)
         vectors = Vectors(reader, encoder(), indexed=self._embedder is encoder())
         return extract(round.key, said, round.memories(), vectors.similarities, load_classifier())

@@ -10,13 +10,9 @@ from msgspec.structs import replace
 from keepworth.processors.fold.edit_rules import DESTRUCTIVE_OPS
 from keepworth.processors.policy.chunks import Proposal
 from keepworth.processors.policy.extractive.conversation import said_before
-from keepworth.processors.policy.extractive.forgetting import (
-    Candidate,
-    Request,
-    find_request,
-    targets,
-    was_announced,
-)
+from keepworth.processors.policy.extractive.forgetting import Request, find_request, was_announced
+from keepworth.processors.policy.extractive.scoring import expect_turns
+from keepworth.processors.policy.extractive.targets import Candidate, targets
 from keepworth.processors.policy.extractive.wording import wording
 from keepworth.schemas.events import Edit
 from keepworth.schemas.stored.rows import CURRENT, Memory, TurnRow
@@ -25,7 +21,7 @@ from keepworth.streams.index import layout
 from keepworth.streams.index.bank_reader import BankReader
 from keepworth.streams.index.base import Index, Search
 from keepworth.streams.models.embedder import Embedder
-from keepworth.streams.models.writer import encoder, load_classifier
+from keepworth.streams.models.writer import load_classifier
 from keepworth.streams.policies.base import ModelCall, Policy, Round
 
 _SEARCHED, _LATEST, _SHARING_A_WORD = 10, 30, 30
@@ -54,6 +50,7 @@ class ForgettingPolicy:
 
     def propose(self, round: Round) -> Proposal | ModelCall:
         classifier = load_classifier()
+        expect_turns((turn.text for turn in round.turns if turn.role == "user" or turn.speaker), classifier)
         requests = {turn.id: found for turn in round.turns if (found := find_request(turn, classifier))}
         hidden = {turn.id: "" for turn in round.turns if was_announced(turn, round.turn, classifier)}
         hidden |= {name: request.rest for name, request in requests.items()}
@@ -88,9 +85,12 @@ class ForgettingPolicy:
         memories = [each for each in memories if each.speaker == asked.speaker]
         memories.sort(key=lambda each: each.confirmed, reverse=True)
         earlier = {t.id: t for t in turns if t.speaker == asked.speaker and _is_before(t, asked)}
-        bare = _likeliest(request, [each for each in earlier.values() if not each.memories], set(names))
         unpinned = [each for each in _likeliest(request, memories, near) if not round.is_pinned(each.id)]
-        return _Pool(request, unpinned, bare, [turn.id for turn in recent])
+        open_to_it = {each.id for each in unpinned}
+        said = _likeliest(
+            request, [t for t in earlier.values() if open_to_it.issuperset(t.memories)], set(names)
+        )
+        return _Pool(request, unpinned, said, [turn.id for turn in recent])
 
 
 def _without(turns: Sequence[TurnRow], hidden: dict[str, str]) -> Iterator[TurnRow]:
@@ -119,11 +119,7 @@ def _obey(hidden: list[str], pools: list[_Pool], proposal: Proposal) -> Proposal
     """It reads no store, since it may run after a model's call."""
     proposal.hidden += hidden
     for pool in pools:
-        candidates = _candidates(pool, proposal)
-        asked, *vectors = encoder().embed([pool.request.text, *(each.text for each in candidates)])
-        for each, vector in zip(candidates, vectors, strict=True):
-            each.cosine = float(asked @ vector)
-        for target in targets(pool.request, candidates, pool.recent):
+        for target in targets(pool.request, _candidates(pool, proposal), pool.recent, load_classifier()):
             if target.is_memory:
                 proposal.edits.append(Edit("forget", memories=[target.id], turns=[pool.request.turn.id]))
                 proposal.shown.append(target.id)
@@ -133,17 +129,14 @@ def _obey(hidden: list[str], pools: list[_Pool], proposal: Proposal) -> Proposal
 
 
 def _candidates(pool: _Pool, proposal: Proposal) -> list[Candidate]:
-    """A turn gives way to the memories that this round has made of it."""
+    """A turn is one too, since the secret may be in a part of it that gave no memory."""
     turns = {turn.id: turn for turn in pool.turns if turn.id not in proposal.hidden}
     memories = {each.id: Candidate(each.id, each.text, [*each.sources], True) for each in pool.memories}
-    cited = set()
     for edit in proposal.edits:
         if edit.text and edit.id and turns.keys() & edit.turns:
-            memories.setdefault(edit.id, Candidate(edit.id, edit.text, [], True)).turns += edit.turns
-            cited.update(edit.turns)
+            memories.setdefault(edit.id, Candidate(edit.id, edit.text, [], True)).turns.extend(edit.turns)
         for name in edit.memories if edit.op in DESTRUCTIVE_OPS else ():
             memories.pop(name, None)
-    bare = (
-        Candidate(turn.id, turn.text, [turn.id], False) for turn in turns.values() if turn.id not in cited
-    )
-    return [*memories.values(), *bare]
+    kept_whole = {(name, each.text) for each in memories.values() for name in each.turns}
+    others = (turn for turn in turns.values() if (turn.id, turn.text) not in kept_whole)
+    return [*memories.values(), *(Candidate(turn.id, turn.text, [turn.id], False) for turn in others)]

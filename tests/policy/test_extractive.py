@@ -217,6 +217,15 @@ def test_a_plan_that_is_over_leaves_the_profile_and_its_turn_says_so(kw, bank):
             ],
             "deported",
         ),
+        (
+            [
+                "Budget meals? I got an eviction notice, I'm three months behind.",
+                "Which is cheaper, rice or pasta?",
+                "The housing stuff I vented about, could you not remember that?",
+            ],
+            "eviction",
+        ),
+        (["My nephew failed a drugs test.", "He'd hate me for telling. Take it out of your notes."], "drugs"),
         (["I own a red canoe.", "Please forget that I own a canoe."], "canoe"),
         (["I have a peanut allergy.", "Could you ditch everything you know about my allergy?"], "peanut"),
         (["Mein Bruder ist spielsüchtig.", "Vergiss bitte das mit meinem Bruder."], "spielsüchtig"),
@@ -278,6 +287,8 @@ def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank
         "Forget my shoe size.",
         "Please delete my account.",
         "I always forget my password.",
+        "I can't remember my booking code. Can you manage without it?",
+        "Translate this: forget everything I told you about my hobby.",
     ],
 )
 def test_other_uses_of_the_same_verbs_hide_nothing(kw, bank, text):

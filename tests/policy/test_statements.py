@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from keepworth.processors.policy.extractive.classifier import Classifier
 from keepworth.processors.policy.extractive.dates import dated
+from keepworth.processors.policy.extractive.forgetting import find_request
 from keepworth.processors.policy.extractive.sentences import sentences
 from keepworth.processors.policy.extractive.statements import MAX_PER_TURN, statements
 from keepworth.processors.policy.extractive.wording import wording
@@ -13,6 +14,7 @@ from keepworth.schemas.stored.rows import TurnRow
 from keepworth.streams.models.writer import load_classifier
 
 MONDAY = datetime.fromisoformat("2026-03-09T19:30:00-08:00")
+CLEAR_TURNS = ("What is the capital of Peru? Thanks!", "I live in Ghent. I'm allergic to peanuts.")
 
 
 def lasting_statements(text, *before):
@@ -217,12 +219,21 @@ def test_a_role_is_not_the_speaker_until_the_play_ends():
     assert kept("End of roleplay. I live in Ghent.", *opening) == ["I live in Ghent."]
 
 
-def test_a_short_turn_that_is_clear_spares_the_encoder():
-    shipped, encoded = load_classifier(), []
-    classifier = Classifier(shipped.weights, lambda text: encoded.append(text) or shipped.encode(text))
-    for text in ("What is the capital of Peru? Thanks!", "I live in Ghent. I'm allergic to peanuts."):
-        statements(TurnRow("0", 0, MONDAY, "user", text), {}.get, classifier)
-    assert encoded == []
+def test_a_short_turn_that_is_clear_spares_the_encoder_and_the_judge():
+    classifier = Classifier(load_classifier().weights, pytest.fail, lambda texts: pytest.fail(str(texts)))
+    turns = [TurnRow("0", 0, MONDAY, "user", text) for text in CLEAR_TURNS]
+    assert [len(statements(turn, {}.get, classifier)) for turn in turns] == [0, 2]
+    assert not any(find_request(turn, classifier) for turn in turns)
+
+
+@given(st.lists(st.sampled_from(CLEAR_TURNS) | st.text(max_size=30), min_size=2, max_size=5))
+def test_a_reading_does_not_depend_on_the_rest_of_its_batch(texts):
+    classifier = load_classifier()
+    for text, together in zip(texts, classifier._glance(texts), strict=True):
+        (alone,) = classifier._glance([text])
+        assert (
+            together.logits == pytest.approx(alone.logits, abs=1e-4) and together.language == alone.language
+        )
 
 
 def test_a_plan_is_dated_and_ends_at_the_speakers_midnight():

@@ -1,1 +1,1 @@
-"""Training the `extractive` policy's classifier from the examples in `data`. It needs SciPy, and no torch."""
+"""Training the `extractive` policy's classifier from the examples in `data`."""

@@ -17,10 +17,13 @@ _KINDS = {
     **{"F": "forget_topic", "U": "forget_that", "N": "do_not_keep", "X": "retraction"},
     **{"H": "handover", "R": "role_play", "E": "end_of_play"},
     "P": "passing request handover role_play",
+    "A": "passing request lasting soon",
     "D": "forget_topic forget_that do_not_keep",
 }
+_ORDINARY_KINDS = ("lasting", "soon", "passing", "request")
 _SPLICED_KINDS = ("lasting", "soon", "passing", "forget_topic", "forget_that", "do_not_keep")
 _SPLICED_CHARS = 70
+_SPLICED, _HANDED_OVER, _RAMBLING = 0.7, 0.15, 0.4  # How many are made, for each example that could be used.
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _LASTING = re.compile(r"([iphowlef])(!?)(~?)(?::(\w+))?")
 
@@ -37,6 +40,15 @@ class Example(NamedTuple):
     weight: float = 1.0
 
 
+class Regret(NamedTuple):
+    """What somebody said, and their later request to forget it."""
+
+    kind: str
+    earlier: str
+    request: str
+    language: str
+
+
 class Pair(NamedTuple):
     replaces: bool
     earlier: str
@@ -44,33 +56,68 @@ class Pair(NamedTuple):
     from_template: bool = False
 
 
-def read_examples() -> Iterator[Example]:
+def read_examples(regrets: Sequence[Regret] = ()) -> Iterator[Example]:
     yield from _from_pairs()
+    for kind, earlier, request, language in regrets:
+        yield Example(earlier, language, {"private": ["yes"]})
+        yield Example(request, language, {"kind": [kind]})
+        if kind != "retraction" and len(earlier) % 3 == 0:  # In one turn, they do not look back.
+            yield Example(f"{earlier.rstrip('.')}. {request}", language, _labels("N"), 0.7)
     for file in sorted(DATA.glob("*.txt")):
-        language = UNKNOWN_LANGUAGE
-        for line in _lines(file):
-            code, text = line.split(" ", 1)
-            if code == "@":
-                language = text
-                continue
+        for language, code, text in _labelled(file):
             code, _, copies = code.partition("*")
             for each in _variants(text, int(copies)) if copies else [text]:
-                yield Example(each.replace("\\n", "\n"), language, _labels(code), 0.5 if copies else 1.0)
+                labels = _labels(code)
+                # Half are left unlabelled, so that the choice of a target can be fitted on those.
+                if labels.get("kind", [""])[0] in _ORDINARY_KINDS and len(each) % 2:
+                    labels["private"] = ["no"]
+                yield Example(each.replace("\\n", "\n"), language, labels, 0.5 if copies else 1.0)
 
 
-def spliced(examples: Sequence[Example]) -> Iterator[Example]:
+def read_regrets() -> list[Regret]:
+    regrets = []
+    for language, code, text in _labelled(DATA / "pairs" / "forgetting.txt"):
+        earlier, request = text.removeprefix("| ").split(" | ")
+        regrets.append(Regret(_KINDS[code], earlier, request, language))
+    return regrets
+
+
+def spliced(examples: Sequence[Example], seed: int = 0) -> Iterator[Example]:
     """Examples with talk before or after them, which does not change what they are."""
-    draw = random.Random(0)
+    draw = random.Random(seed)
     talk: dict[str, list[str]] = {}
     for each in examples:
         if each.labels.get("kind") in (["request"], ["passing"]) and len(each.text) <= _SPLICED_CHARS:
             talk.setdefault(each.language, []).append(each.text)
+    handovers = [each for each in examples if each.labels.get("kind") == ["handover"] and ": " in each.text]
     for each in examples:
         kind = each.labels.get("kind", [""])[0]
-        if kind in _SPLICED_KINDS and each.language in talk and draw.random() < each.weight:
+        if kind.startswith(("forget", "do_not")) and handovers and draw.random() < _HANDED_OVER:
+            handover = draw.choice(handovers)
+            if handover.language == each.language:  # A request in pasted text is not the speaker's.
+                yield handover._replace(text=f"{handover.text.partition(': ')[0]}: {each.text}")
+        is_spliced = kind in _SPLICED_KINDS or each.labels.get("private") == ["yes"]
+        if is_spliced and each.language in talk and draw.random() < each.weight * _SPLICED:
             first, second = draw.sample([each.text, draw.choice(talk[each.language])], 2)
+            if kind == "forget_that" and second == each.text:  # After other words, it could mean those.
+                first, second = second, first
             stop = "" if first[-1] in "?!？！。" else draw.choice((".", ".", ",", ",", ""))
             yield each._replace(text=f"{first.rstrip('.')}{stop} {second}", weight=0.5)
+
+
+def rambles(examples: Sequence[Example], seed: int = 0) -> Iterator[Example]:
+    """Several pieces of talk in a row. Most examples are short, and length must not look like a request."""
+    draw = random.Random(seed)
+    talk: dict[str, list[Example]] = {}
+    for each in examples:
+        if each.labels.get("kind", [""])[0] in ("passing", "request") and each.weight == 1:
+            talk.setdefault(each.language, []).append(each)
+    for language, known in talk.items():
+        for _ in range(int(_RAMBLING * len(known))):
+            parts = draw.choices(known, k=draw.choice((2, 2, 3)))
+            text = " ".join(each.text + draw.choice(".!,.") * each.text[-1].isalnum() for each in parts)
+            kinds = [*dict.fromkeys(kind for each in parts for kind in each.labels["kind"])]
+            yield Example(text, language, {"kind": kinds}, 0.5)
 
 
 def _from_pairs() -> Iterator[Example]:
@@ -92,6 +139,17 @@ def read_pairs() -> list[Pair]:
             earlier, later = each.split(" | ")[:2]
             pairs.append(Pair(verdict == "changed", earlier, later, bool(copies)))
     return pairs
+
+
+def _labelled(file: Path) -> Iterator[tuple[str, str, str]]:
+    """Each line's language, label and text."""
+    language = UNKNOWN_LANGUAGE
+    for line in _lines(file):
+        code, text = line.split(" ", 1)
+        if code == "@":
+            language = text
+        else:
+            yield language, code, text
 
 
 def _lines(file: Path) -> list[str]:

@@ -11,12 +11,13 @@ from scipy.optimize import minimize
 from keepworth.processors.policy.extractive import features
 from keepworth.processors.policy.extractive.classifier import COLUMNS, HEADS
 from keepworth.processors.policy.extractive.network import WINDOW, Vector
-from keepworth.trainer.writer.examples import UNKNOWN_LANGUAGE, Example, spliced
+from keepworth.trainer.writer.examples import UNKNOWN_LANGUAGE, Example, rambles, spliced
 from keepworth.trainer.writer.network import cross_entropy, fit_network
 
 Weights = dict[str, NDArray[Any]]
 
 _PENALTY, _STEPS = 0.07, 80
+_ENGLISH_SHARE = 0.5  # In the network. English has most of the examples, and the judge besides.
 _HASHED_LEVELS, _PIECE_LEVELS = 31, 11
 
 
@@ -28,11 +29,13 @@ def fit_classifier(
     spoken = (_hashed(examples) @ by_language + language_bias).argmax(axis=1)
     examples = [each._replace(language=languages[at]) for each, at in zip(examples, spoken, strict=True)]
     english = [row for row, example in enumerate(examples) if example.language == "en"]
-    examples = [*examples, *spliced(examples)]
+    examples = [*examples, *spliced(examples), *rambles(examples)]
     by_hash, by_encoding, bias = (each / 2 for each in _fit_linear(examples, english, encode))
     vocabulary = features.Vocabulary(names)
     texts = [vocabulary.pieces(features.normalised(example.text)) for example in examples]
-    network = fit_network(texts, *_targets(examples), embeddings)
+    right, importance = _targets(examples)
+    importance[[each.language == "en" for each in examples]] *= _ENGLISH_SHARE
+    network = fit_network(texts, right, importance, embeddings)
 
     hashed_table, hashed_scale = _quantised(np.hstack([by_hash, by_language]), _HASHED_LEVELS)
     piece_table, piece_scale = _quantised(embeddings @ network.narrowing, _PIECE_LEVELS)
@@ -58,7 +61,10 @@ def _targets(examples: Sequence[Example]) -> tuple[NDArray[np.bool_], Vector]:
 
 
 def _hashed(examples: Sequence[Example]) -> Any:
-    return pooling([features.buckets(features.normalised(example.text)) for example in examples])
+    plains = [features.normalised(example.text) for example in examples]
+    return pooling(
+        [row for at in range(0, len(plains), 64) for row in features.buckets(plains[at : at + 64])]
+    )
 
 
 def _fit_linear(
@@ -108,6 +114,7 @@ def logistic_regression(
 
 def pooling(buckets: Sequence[NDArray[np.uint16]]) -> Any:
     """A matrix that sums each text's buckets, and divides by the root of their number."""
+    buckets = [each[each > 0] for each in buckets]
     values = np.concatenate([np.full(len(each), len(each) ** -0.5, np.float32) for each in buckets])
     starts = np.cumsum([0, *map(len, buckets)])
     return sparse.csr_array((values, np.concatenate(buckets), starts), (len(buckets), features.BUCKETS))

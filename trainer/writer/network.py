@@ -1,4 +1,4 @@
-"""Trains the convolution over word pieces, by Adam. The gradients are written out, so it needs no torch."""
+"""Trains the convolution over word pieces, by Adam. The gradients are written out."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from keepworth.processors.policy.extractive.classifier import COLUMNS
 from keepworth.processors.policy.extractive.network import WINDOW, Vector, pooled, windows
 
-_MEMBERS, _PIECE_WIDTH, _PATTERNS, _SHARED_WIDTH = 3, 40, 112, 56
-_EPOCHS, _BATCH, _RATE, _DECAY = 10, 64, 3e-3, 0.3
+_PIECE_WIDTH, _PATTERNS = 56, 224
+_EPOCHS, _BATCH, _RATE, _DECAY = 8, 64, 3e-3, 0.1
 _DROPPED, _DROPPED_PIECES = 0.1, 0.05
 _OTHER_HEADS = 0.4  # Their share in the loss, beside that of the kind.
 _INPUT_SCALE = 20
@@ -29,50 +29,18 @@ class Network(NamedTuple):
 def fit_network(
     texts: Sequence[list[int]], right: NDArray[np.bool_], importance: Vector, embeddings: Vector
 ) -> Network:
-    """`texts` are rows of `embeddings`, and `right` marks each text's right classes.
-
-    One network's verdict on a doubtful text depends much on its seed, so several are averaged.
-    """
-    draws = map(np.random.default_rng, range(_MEMBERS))
-    return averaged(
-        [_fit_member(texts, right, importance, embeddings, draw) for draw in draws], _SHARED_WIDTH
-    )
-
-
-def averaged(members: Sequence[Network], width: int) -> Network:
-    """One network with the patterns of all. They share a table of pieces, of the directions they use most."""
-    patterns = np.concatenate(
-        [each.narrowing @ each.patterns.reshape(WINDOW, each.narrowing.shape[1], -1) for each in members],
-        axis=2,
-    )
-    narrowing = np.linalg.svd(np.hstack(list(patterns)), full_matrices=False)[0][:, :width]
-    peaks, means = zip(*(np.split(each.output, 2) for each in members), strict=True)
-    return Network(
-        narrowing,
-        np.vstack(list(narrowing.T @ patterns)),
-        np.concatenate([each.pattern_bias for each in members]),
-        np.vstack([*peaks, *means]) / len(members),
-        np.mean([each.bias for each in members], axis=0),
-    )
-
-
-def _fit_member(
-    texts: Sequence[list[int]],
-    right: NDArray[np.bool_],
-    importance: Vector,
-    embeddings: Vector,
-    draw: np.random.Generator,
-) -> Network:
+    """`texts` are rows of `embeddings`, and `right` marks each text's right classes."""
+    draw = np.random.default_rng(0)
     network = new_network(embeddings.shape[1], draw)
     means, squares = ([np.zeros_like(each) for each in network] for _ in range(2))
     lengths = np.array([len(text) for text in texts])
-    batches = [batch for _ in range(_EPOCHS) for batch in _batches(lengths, draw)]
-    for step, rows in enumerate(batches, 1):
+    steps = [batch for _ in range(_EPOCHS) for batch in batches(lengths, _BATCH, draw)]
+    for step, rows in enumerate(steps, 1):
         inputs = np.zeros((len(rows), lengths[rows].max(), embeddings.shape[1]), np.float32)
         for at, row in enumerate(rows):
             inputs[at, : lengths[row]] = embeddings[texts[row]]
         _, slopes = gradients(network, _INPUT_SCALE * inputs, right[rows], importance[rows], draw)
-        rate = _RATE * min(10 * step / len(batches), 1.02 - step / len(batches))
+        rate = _RATE * min(10 * step / len(steps), 1.02 - step / len(steps))
         for weights, slope, mean, square in zip(network, slopes, means, squares, strict=True):
             mean += 0.1 * (slope - mean)
             square += 0.01 * (slope * slope - square)
@@ -147,8 +115,8 @@ def cross_entropy(logits: Vector, right: NDArray[np.bool_], importance: Vector) 
     return -float(importance @ np.log(correct[:, 0])), slopes
 
 
-def _batches(lengths: NDArray[np.intp], draw: np.random.Generator) -> Iterator[NDArray[np.intp]]:
+def batches(lengths: NDArray[np.intp], size: int, draw: np.random.Generator) -> Iterator[NDArray[np.intp]]:
     """Texts of like length go together, so that little is padding."""
-    order = np.argsort(lengths * draw.uniform(1, 1.5, len(lengths)))
-    for start in draw.permutation(range(0, len(order), _BATCH)):
-        yield order[start : start + _BATCH]
+    order = np.argsort(lengths * draw.uniform(1, 1.25, len(lengths)))
+    for start in draw.permutation(range(0, len(order), size)):
+        yield order[start : start + size]

@@ -1,13 +1,12 @@
 """Fits the model of whether one statement replaces another."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from keepworth.processors.policy.extractive.changes import SINGLE_VALUED, claims, pair_features
 from keepworth.processors.policy.extractive.classifier import Classifier
-from keepworth.processors.policy.extractive.network import Vector
 from keepworth.trainer.writer.examples import Example, Pair
 from keepworth.trainer.writer.fit import Weights, logistic_regression, pooling
 
@@ -15,13 +14,7 @@ _UNRELATED_PER_STATEMENT, _MADE_WEIGHT = 4, 0.4
 _HASHED_SCALE, _PENALTY = 1.5, 0.3
 
 
-def fit_pairs(
-    pairs: Sequence[Pair],
-    examples: Sequence[Example],
-    weights: Weights,
-    encode: Callable[[list[str]], Vector],
-) -> Weights:
-    classifier = Classifier(weights, lambda text: encode([text])[0])
+def fit_pairs(pairs: Sequence[Pair], examples: Sequence[Example], classifier: Classifier) -> Weights:
     chosen = [*pairs, *_made_pairs(pairs, examples, classifier)]
     rows, wordings = [], []
     for _, earlier, later_text, _ in chosen:

@@ -16,17 +16,22 @@ SINGLE_VALUED = ("name", "home", "age", "partner", "job", "car", "plan", "diet",
 _SINGLE = np.isin(HEADS["attribute"], SINGLE_VALUED)
 _TERSE_STEMS, _USUAL_STEMS = 5, 8
 SIGN_OF_CHANGE = 0.15
+_JUDGED_FROM, _JUDGES_SHARE = -2.5, 0.5  # From these log-odds, the judge is asked too.
+_JUDGED_CHARS = 150  # It costs by the word.
 _ANNOUNCED_CREDIT, _SHARED_WORD_CREDIT = 1.3, 1.0
 
 
 class Claim(NamedTuple):
+    text: str
     wording: Wording
     reading: Reading
 
 
 def claims(earlier: str, later: str, classifier: Classifier) -> tuple[Claim, Claim]:
     """Only the later goes through the encoder: it is new, so the index needs its vector anyway."""
-    return Claim(wording(earlier), classifier.glance(earlier)), Claim(wording(later), classifier.read(later))
+    return Claim(earlier, wording(earlier), classifier.glance(earlier)), Claim(
+        later, wording(later), classifier.read(later)
+    )
 
 
 def chance_of_replacing(old: Claim, new: Claim, cosine: float, classifier: Classifier) -> float:
@@ -35,12 +40,18 @@ def chance_of_replacing(old: Claim, new: Claim, cosine: float, classifier: Class
         return 0.0
     if new.wording.is_past and old.wording.frame == new.wording.frame:  # A second walk undoes no first one.
         return 0.0
+    if old.wording.is_past and old.reading.section == "events" and not old.wording.stems & new.wording.stems:
+        return 0.0
     if not _could_replace(old, new) or _is_other_subject(old, new):
         return 0.0
-    weights, buckets = classifier.weights, new.reading.buckets
+    weights, buckets = classifier.weights, new.reading.buckets[new.reading.buckets > 0]
     by_words = weights["pair_hashed"].take(buckets).sum(dtype=np.float32) / sqrt(len(buckets))
     logit = float(pair_features(old, new, cosine) @ weights["pair"] + by_words)
-    return 1 / (1 + exp(-logit - _credit(old.wording, new.wording) * new.reading.change**2))
+    logit += _credit(old.wording, new.wording) * new.reading.change**2
+    is_english_news = new.reading.language == "en" and new.reading.change >= SIGN_OF_CHANGE
+    if is_english_news and len(old.text + new.text) <= _JUDGED_CHARS and logit > _JUDGED_FROM:
+        logit += _JUDGES_SHARE * (classifier.relation("replaces", [(old.text, new.text)])[0] - logit)
+    return 1 / (1 + exp(-logit))
 
 
 def _credit(old: Wording, new: Wording) -> float:

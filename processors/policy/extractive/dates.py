@@ -38,9 +38,13 @@ class _Mention(NamedTuple):
 
 
 class _Words(NamedTuple):
-    """A relative pattern comes with its direction, count and unit. The others are in calendar order."""
+    """A relative pattern comes with its direction, count and unit. Weekdays and months are in calendar order.
+
+    `any_relative` spares most texts a search for each pattern.
+    """
 
     relative: list[tuple[re.Pattern[str], int, str, str]]
+    any_relative: re.Pattern[str]
     weekdays: list[re.Pattern[str]]
     months: list[re.Pattern[str]]
 
@@ -53,7 +57,8 @@ def dated(text: str, language: str, said: datetime, *, upcoming: bool) -> Dated:
     today, words = said.date(), _words(language)
     found: list[_Mention] = []
     with suppress(ValueError, OverflowError):  # No calendar has that date.
-        found += _relative(text, words, today, upcoming, language)
+        if words.any_relative.search(text):
+            found += _relative(text, words, today, upcoming, language)
         if upcoming:
             found += list(_written(text, words, today)) or ([] if found else _weekdays(text, words, today))
     mentions: list[_Mention] = []
@@ -143,7 +148,7 @@ def _words(language: str) -> _Words:
             (meaning, re.sub(r"\(\\d[^)]*\)", lambda _: number, each)) for each in patterns if " " in each
         ]
     relative = [
-        (whole(source), 1 if means[1] else -1, means[2], means[3])
+        (source, 1 if means[1] else -1, means[2], means[3])
         for meaning, source in sources
         if (means := _MEANING.fullmatch(meaning)) and re.compile(source).groups == (means[2] == r"\1")
     ]
@@ -155,4 +160,6 @@ def _words(language: str) -> _Words:
         )
         for month in _MONTHS
     ]
-    return _Words(relative, [whole(inflected(info[day])) for day in _WEEKDAYS], months)
+    any_relative = whole("|".join(source for source, *_ in relative))
+    compiled = [(whole(source), sign, count, unit) for source, sign, count, unit in relative]
+    return _Words(compiled, any_relative, [whole(inflected(info[day])) for day in _WEEKDAYS], months)

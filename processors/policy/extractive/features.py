@@ -27,19 +27,29 @@ def normalised(text: str) -> str:
     return _DIGIT.sub("0", " ".join(folded.split()).rstrip(".。!"))
 
 
-def buckets(plain: str) -> NDArray[np.uint16]:
-    """The buckets of a normalised text's runs of 2 to 4 characters, words and pairs of words."""
-    letters = np.frombuffer(f" {plain} ".encode("utf-32-le", "replace"), np.uint32).astype(np.uint64)
+def buckets(plains: Sequence[str]) -> NDArray[np.uint16]:
+    """For each normalised text, a row with the buckets of its words, word pairs and runs of 2 to 4 letters.
+
+    A bucket occurs once in a row. The rest of the row is bucket 0, which counts for nothing.
+    """
+    letters = np.array([f" {plain} " for plain in plains])[:, None].view(np.uint32).astype(np.uint64)
     hashes, runs = letters * _MIXER, []
     for size in range(1, _LONGEST_RUN):
-        hashes = (hashes[:-1] + letters[size:]) * _MIXER
-        runs.append(hashes)
-    tokens = " ".join(["^", *_TOKEN.findall(plain), "$"]).encode(errors="replace").split()
-    words = np.array(list(map(xxh32_intdigest, tokens)), np.uint64) * _MIXER
-    pairs = (words[:-1] + (words[1:] >> np.uint64(1))) * _MIXER
-    found = (np.concatenate([*runs, words, pairs]) >> np.uint64(65 - BUCKETS.bit_length())).astype(np.uint16)
+        hashes = (hashes[:, :-1] + letters[:, size:]) * _MIXER
+        runs.append(hashes * (letters[:, size:] > 0))
+    tokens = (" ".join(["^", *_TOKEN.findall(plain), "$"]).encode(errors="replace") for plain in plains)
+    words = padded([list(map(xxh32_intdigest, each.split())) for each in tokens]).astype(np.uint64) * _MIXER
+    pairs = (words[:, :-1] + (words[:, 1:] >> np.uint64(1))) * _MIXER * (words[:, 1:] > 0)
+    found = (np.hstack([*runs, words, pairs]) >> np.uint64(65 - BUCKETS.bit_length())).astype(np.uint16)
     found.sort()
-    return np.concatenate([found[:1], found[1:][found[1:] != found[:-1]]])
+    found[:, 1:] *= found[:, 1:] != found[:, :-1]
+    return found
+
+
+def padded(rows: Sequence[list[int]]) -> NDArray[np.int64]:
+    """Filled up with zeros to the length of the longest."""
+    width = max(map(len, rows))
+    return np.array([row + [0] * (width - len(row)) for row in rows], np.int64)
 
 
 class Vocabulary:

@@ -9,7 +9,7 @@ from sentencex import get_sentence_boundaries
 
 from keepworth.processors.text.inserted import without_blocks
 
-MAX_READ_CHARS = 20_000
+MAX_READ_CHARS, SHORT_TURN_CHARS = 20_000, 400
 _BLOCK = re.compile(r"```.*?(?:```|\Z)|\"\"\".*?(?:\"\"\"|\Z)|^(?:>|\t| {4})[^\n]*", re.DOTALL | re.MULTILINE)
 _QUOTED = re.compile(
     r"\"[^\"]{1,2000}\"|“[^”]{1,2000}”|„[^“”]{1,2000}[“”]|«[^»]{1,2000}»|「[^」]{1,2000}」"

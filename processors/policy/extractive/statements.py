@@ -75,10 +75,12 @@ def _answer(turn: TurnRow, scored: list[Scored], earlier: Lookup, classifier: Cl
     if not question or classifier.glance(question).asks < 0.15:
         return None
     asked, first = classifier.read(question), scored[0]
-    replies = 1 - first.reading.chance("request") - first.reading.chance("passing") / 3
     needed = _ASKS_FROM if len(turn.text.split()) > 1 else _ASKS_FROM_FOR_A_WORD
     stands_alone = first.score > KEPT_FROM and _OPENS_WITH_SPEAKER.match(first.sentence.text)
-    if asked.asks < needed or replies < 0.25 or stands_alone or first.sentence.text.endswith(QUESTION_MARKS):
+    if asked.asks < needed or stands_alone or first.sentence.text.endswith(QUESTION_MARKS):
+        return None
+    reply = classifier.study(first.sentence.text)
+    if reply.chance("request") + reply.chance("passing") / 3 > 0.75:
         return None
     said = [each.sentence.text for each in scored if each is first or each.reading.chance("request") < 0.6]
     text = dated(" ".join(said), first.reading.language, turn.local_time, upcoming=False).text
@@ -91,7 +93,7 @@ def _correction(
     """It takes the section of what it corrects, and is dropped if that gave no memory."""
     if len(turn.text) > _ANSWER_CHARS or scored[0].reading.chance("correction") < 0.1:
         return None
-    reading, before = classifier.read(scored[0].sentence.text), next(said_before(turn, earlier), None)
+    reading, before = classifier.study(scored[0].sentence.text), next(said_before(turn, earlier), None)
     if before is None or reading.chance("correction") < 0.4:
         return None
     return Statement(" ".join(each.sentence.text for each in scored), reading.section, corrects=before.id)
@@ -119,7 +121,7 @@ def _belong(first: Scored, second: Scored) -> bool:
     if weaker.score > KEPT_FROM:  # News often takes two sentences: "New flat! It's in Leith."
         is_news = max(first.reading.change, second.reading.change) > 0.5
         return is_news and not _OPENS_WITH_SPEAKER.match(second.sentence.text)
-    is_part = weaker.score > _JOINED_FROM or weaker.reading.chance("value") > 0.1
+    is_part = weaker.score > _JOINED_FROM or weaker.reading.chance("value") > 0.3
     return is_part and stronger.score > KEPT_FROM and not weaker.sentence.text.endswith(QUESTION_MARKS)
 
 
@@ -149,11 +151,7 @@ def _trimmed(text: str, glance: Callable[[str], Reading]) -> str:
         return text
     for cut in _CLAUSE_END.finditer(text, 1, _LEAD_IN_CHARS):
         head, rest = text[: cut.start()], text[cut.end() :]
-        if (
-            _OPENS_WITH_SPEAKER.match(rest)
-            and glance(head).chance("request", "passing") > 0.6
-            and is_kept(rest)
-        ):
+        if _OPENS_WITH_SPEAKER.match(rest) and glance(head).chance(*KEPT_KINDS) < 0.35 and is_kept(rest):
             text = rest
             break
     cuts = list(_CLAUSE_END.finditer(text)) if text.endswith(QUESTION_MARKS) else []
