@@ -100,6 +100,7 @@ def warmed(side, model_url):
     """Loading models is left out of every timing."""
     with tempfile.TemporaryDirectory() as folder, closing(side(folder, model_url)) as store:
         store.add("warm", [(None, next(statements(0)))])
+        store.add("other", [(None, "Forget what I said about my salary.")])  # It loads the writer's judge.
         store.settle()
         assert store.recall("warm", next(statements(0)))
         yield store
