@@ -1,6 +1,6 @@
 """Whether a later statement replaces an earlier one: a logistic regression over what the two share."""
 
-from math import exp, log1p, sqrt
+from math import exp, log, log1p, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ _SINGLE = np.isin(HEADS["attribute"], SINGLE_VALUED)
 _TERSE_STEMS, _USUAL_STEMS = 5, 8
 SIGN_OF_CHANGE = 0.15
 _JUDGED_FROM, _JUDGES_SHARE = -2.5, 0.5  # From these log-odds, the judge is asked too.
+# Friends' chat is full of news, and little of it undoes anything. Longer pairs need more evidence.
+_DOUBT_OF_CHAT, _TERSE_CHARS = 10.0, 140
 _JUDGED_CHARS = 150  # It costs by the word.
 _ANNOUNCED_CREDIT, _SHARED_WORD_CREDIT = 1.3, 1.0
 
@@ -48,6 +50,8 @@ def chance_of_replacing(old: Claim, new: Claim, cosine: float, classifier: Class
     by_words = weights["pair_hashed"].take(buckets).sum(dtype=np.float32) / sqrt(len(buckets))
     logit = float(pair_features(old, new, cosine) @ weights["pair"] + by_words)
     logit += _credit(old.wording, new.wording) * new.reading.change**2
+    if old.wording.frame != new.wording.frame:
+        logit -= _DOUBT_OF_CHAT * log(max(1.0, len(old.text + new.text) / _TERSE_CHARS))
     is_english_news = new.reading.language == "en" and new.reading.change >= SIGN_OF_CHANGE
     if is_english_news and len(old.text + new.text) <= _JUDGED_CHARS and logit > _JUDGED_FROM:
         logit += _JUDGES_SHARE * (classifier.relation("replaces", [(old.text, new.text)])[0] - logit)

@@ -30,7 +30,7 @@ _FRAGMENT_DOUBT, _QUESTION_DOUBT = 3.0, 1.5
 _CLEAR_FROM = 0.8  # The judge costs an embedding, so it is asked only about a score within this.
 _CLEAR_FROM_IN_LONG_TURN = 2.5  # Little is kept of those, and much of that would be junk.
 _FEW_WORDS, _CLEAR_FROM_FEW_WORDS = 3, 4.0  # So few give the quick models little to go on.
-_WHOLE_TURN_WEIGHT = 0.5
+_WHOLE_TURN_WEIGHT, _LONGER_TURN_WEIGHT = 0.5, 0.2  # In a longer turn, talk drowns out a fact.
 _JUDGED_WHOLE_CHARS = 90  # The judge costs by the word, so of a longer turn it reads one sentence.
 # Each sentence of a long text is another chance of a mistake, and long texts are mostly pasted.
 _DOUBT_PER_LOG_LENGTH = 0.7
@@ -73,9 +73,11 @@ def _in_short_turn(text: str, own: list[Sentence], classifier: Classifier) -> li
     is_all_own = 1 < len(own) == len(sentences(text))
     whole = own[0]._replace(text=text if is_all_own else " ".join(each.text for each in own))
 
+    weight = _WHOLE_TURN_WEIGHT if len(text) <= _JUDGED_WHOLE_CHARS else _LONGER_TURN_WEIGHT
+
     def blended(read: Callable[[str], Reading]) -> float:
         score = _judged(whole, read, doubt).score
-        return score if len(own) == 1 else best + _WHOLE_TURN_WEIGHT * (score - best)
+        return score if len(own) == 1 else best + weight * (score - best)
 
     clear_from = _CLEAR_FROM if len(text.split()) > _FEW_WORDS else _CLEAR_FROM_FEW_WORDS
     if abs(score := blended(classifier.glance)) < clear_from:
