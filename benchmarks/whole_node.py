@@ -1,6 +1,7 @@
 """CPU seconds for a whole node to drain a backlog, from intake to the index, beside another version.
 
-Each run is a process that uses the public API alone. The versions take turns, and the table has medians.
+Each run is a process that uses the public API alone. The versions run at the same time, so that a slow
+spell of the machine hits both, and the table has medians.
 """
 
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -55,13 +57,16 @@ def main():
         "assistant's turns": [turn | {"role": "assistant"} for turn in turns],
         "users' facts": turns,
     }
-    with Broker() as broker, tempfile.TemporaryDirectory() as folder:
+    with Broker() as broker, tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         hosts = {"Embedded": dict, "Kafka, 8 partitions": lambda: fresh_topics(broker.address, partitions=8)}
         sources, path, rows = (ROOT / "src", options.against.resolve()), Path(folder) / "events.jsonl", []
         for load, events in loads.items():
             path.write_text("\n".join(map(json.dumps, events)))
             for host, settings in hosts.items():
-                runs = [[timed(source, path, settings()) for source in sources] for _ in range(rounds)]
+                runs = [
+                    list(pool.map(timed, sources, [path] * 2, [settings(), settings()]))
+                    for _ in range(rounds)
+                ]
                 ours, theirs = map(statistics.median, zip(*runs, strict=True))
                 rows.append((host, f"{len(events):,} {load}", ours, theirs, ours / theirs))
     print_table(["Host", "Backlog", "CPU s", "The other's", "Ratio"], rows)
