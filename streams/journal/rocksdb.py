@@ -22,7 +22,7 @@ _RECORD, _END, _IDENTITY = b"r", b"end", b"identity"
 
 
 class RocksJournal:
-    """A key is the position and then the bank's key."""
+    """A key is the position and then the bank's key. Readers see a record only once it is durable."""
 
     partitions = 1
 
@@ -30,10 +30,10 @@ class RocksJournal:
         self._on_append = on_append
         self._rocks = Rocks(path, synced=True, remedy=JOURNAL_REMEDY)
         self.audit = self._rocks.audit
-        self._end = int.from_bytes(self._rocks.get(_END) or b"")
+        self._end = self._written = int.from_bytes(self._rocks.get(_END) or b"")
         self._lock = threading.Lock()
         if self._rocks.get(_IDENTITY) is None:
-            self._rocks.write([(_IDENTITY, uuid4().hex.encode())])
+            self._store([(_IDENTITY, uuid4().hex.encode())])
         self.identity = (self._rocks.get(_IDENTITY) or b"").decode()
 
     def append(self, events: Sequence[Event]) -> None:
@@ -56,7 +56,7 @@ class RocksJournal:
         return ((position_of(key), value) for key, value in self._stored(positions))
 
     def rewrite(self, partition: int, records: Mapping[int, bytes | None]) -> None:
-        self._rocks.write([(key, records[position_of(key)]) for key, _ in self._stored(sorted(records))])
+        self._store([(key, records[position_of(key)]) for key, _ in self._stored(sorted(records))])
 
     def scrub(self, partition: int, positions: range) -> None:
         self._rocks.scrub(key_at(positions.start), key_at(positions.stop))
@@ -64,11 +64,15 @@ class RocksJournal:
     def insert(self, stored: Iterator[tuple[bytes, bytes]]) -> None:
         """For a salvage: take another journal's keys and values, in order."""
         while some := list(islice(stored, 1_000)):
-            self._end = max(self._end, position_of(some[-1][0]))
-            self._rocks.write([*some, (_END, self._end.to_bytes(8))])
+            self._end = self._written = max(self._end, position_of(some[-1][0]))
+            self._store([*some, (_END, self._end.to_bytes(8))])
 
     def close(self) -> None:
         self._rocks.close()
+
+    def _store(self, writes: list[Write]) -> None:
+        self._rocks.write(writes)
+        self._rocks.sync()
 
     def _stored(self, positions: Sequence[int]) -> Iterator[tuple[bytes, bytes]]:
         """A run of consecutive positions shares a cursor."""
@@ -86,11 +90,14 @@ class RocksJournal:
         with self._lock:
             writes: list[Write] = [
                 (key_at(position) + bank, value)
-                for position, (bank, value) in enumerate(encoded, self._end + 1)
+                for position, (bank, value) in enumerate(encoded, self._written + 1)
             ]
-            end = self._end + len(encoded)
+            end = self._written + len(encoded)
             self._rocks.write([*writes, (_END, end.to_bytes(8))])
-            self._end = end
+            self._written = end
+        self._rocks.sync()  # Outside the lock, so that concurrent appends share it.
+        with self._lock:
+            self._end = max(self._end, end)
         self._on_append(events)
         return end
 

@@ -50,6 +50,7 @@ os.register_at_fork(before=_threads.before_fork, after_in_child=_threads.in_chil
 class Rocks:
     """A store of bytes whose writes are atomic batches. Once it has found damage it takes no more.
 
+    A write is durable after `sync`. A store that is `synced` after each write may lose none of its log.
     Opening a damaged store for writing can delete its files, so `require_sound` comes first.
     """
 
@@ -61,12 +62,10 @@ class Rocks:
                 "This process was forked while a data folder was open, so it cannot open one; "
                 "close that first, or start processes with `spawn`."
             )
-        self.path, self._synced, self._read_only, self._remedy = path, synced, read_only, remedy
+        self.path, self._read_only, self._remedy = path, read_only, remedy
         self._damage: str | None = None
         self._audited, self._manifest = _FIRST_ROW, ("", 0)
-        self._writing = threading.Lock()
-        self._writes = rocksdict.WriteOptions()
-        self._writes.sync = synced
+        self._writing, self._syncing = threading.Lock(), threading.Lock()
         access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
         _threads.started = True
         with self._reported():
@@ -74,7 +73,7 @@ class Rocks:
             cursor = self._db.iter()
             cursor.seek_for_prev(_FIRST_ROW)
             cursor.status()
-            self._written = int.from_bytes(cursor.key()) if cursor.valid() else 0
+            self._written = self._synced = int.from_bytes(cursor.key()) if cursor.valid() else 0
         if not read_only:
             self._durable = DurableCount(path)
             self._durable.record(self._written)
@@ -120,16 +119,18 @@ class Rocks:
             else:
                 put(last, b"")
             put(_NUMBER + (self._written + 1).to_bytes(8), b"")
-            self._db.write(batch, self._writes)
+            self._db.write(batch)
             self._written += 1
-            if self._synced:
-                self._durable.record(self._written)
 
     def sync(self) -> None:
-        with self._reported():
-            written = self._written
-            self._db.flush_wal(True)
-            self._durable.record(written)
+        """Callers that wait together share one sync. Unlike a write with `sync` set, it releases the GIL."""
+        wanted = self._written
+        with self._syncing, self._reported():
+            if self._synced < wanted:
+                written = self._written
+                self._db.flush_wal(True)
+                self._durable.record(written)
+                self._synced = written
 
     def flush(self) -> None:
         """Move recent writes from memory to a file."""
