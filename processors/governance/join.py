@@ -183,7 +183,7 @@ def _add_retrieval(
     result = task.result
     if result is None and event.context and not task.context:
         task.context, task.expected = event.context, event.expected
-    if len(task.clocks) < len(known):  # Nothing is credited yet, or ever if the task was to have no memory.
+    if task.arm == NO_MEMORY:  # Such a task credits nothing, whenever its retrievals come.
         result = None
     if result and grown:
         for row, clock, _ in _credits(bank, task):

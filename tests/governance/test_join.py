@@ -54,10 +54,11 @@ def test_a_task_that_never_ends_stops_growing():
     assert "10,000 memories" in letter.reason and len(host.bank.get(TASKS, "t").shares) == 10_000
 
 
-def test_a_task_drawn_to_have_no_memory_may_still_be_sent_retrievals():
-    host = InMemory()
-    host.send([retrieval("t", [], arm="no-memory"), retrieval("t", "ab"), outcome("t", True)])
-    host.send([retrieval("t", "a"), retrieval("t", "c")])
+@pytest.mark.parametrize("before_outcome", range(4))
+def test_a_task_drawn_to_have_no_memory_may_still_be_sent_retrievals(before_outcome):
+    host, later = InMemory(), [retrieval("t", "ab"), retrieval("t", "a"), retrieval("t", "c")]
+    later.insert(before_outcome, outcome("t", True))
+    host.send([retrieval("t", [], arm="no-memory"), *later])
     assert (list(host.bank.get(TASKS, "t").shares), host.memories()) == (["a", "b", "c"], {})
 
 
