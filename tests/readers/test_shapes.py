@@ -112,6 +112,22 @@ def test_named_columns_and_roles(reading):
     assert pairs.said == 2 * result.said
 
 
+@pytest.mark.parametrize("prompt", ['{"port": 80}', '[{"name": "x"}] is my config. Why does it fail?'])
+def test_a_bare_prompt_that_looks_like_json_stays_text(reading, prompt):
+    for record, flags in (
+        ({"input": prompt, "output": "Hm."}, {}),
+        ({"ask": prompt, "answer": "Hm."}, {"messages_field": "ask,answer"}),
+    ):
+        assert reading(lines(record), bank="a", **flags).said == [("user", prompt), ("assistant", "Hm.")]
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps])
+def test_the_body_of_a_failed_call_is_no_reply(reading, written):
+    failure = written({"error": {"message": "Rate limit reached.", "type": "tokens"}})
+    record = {"messages": [{"role": "user", "content": "Hello."}], "response": failure}
+    assert reading(lines(record), bank="a").said == [("user", "Hello.")]
+
+
 def test_a_field_that_is_named_as_the_words_is_no_id(reading):
     pair = {"user": "I live in Ghent.", "assistant": "Noted."}
     flags = {"messages_field": "user,assistant"}

@@ -1,5 +1,6 @@
 """Chat logs: a record that holds a whole conversation, or a row that holds one message."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from keepworth.streams.importers.records import Event, NeedsFlagError, ParsedRec
 from keepworth.streams.importers.values import is_nothing, name_of
 
 SPEAKERS = (*ROLE_KEYS, "speaker")
+_MESSAGE_KEY = re.compile(rf'"(?:{"|".join((*SPEAKERS, *TEXT_KEYS, "call_?id"))})"\s*:', re.IGNORECASE)
 
 
 def read_chat(fields: Fields) -> ParsedRecord | None:
@@ -92,12 +94,18 @@ def _exchange(fields: Fields) -> tuple[Any, Any]:
     top = fields.top
     if paths := fields.options.messages_field:
         asked, _, answered = paths.partition(",")
-        return unpacked(fields.at(asked)), fields.at(answered) if answered else None
+        return _history(fields.at(asked)), fields.at(answered) if answered else None
     history = top["conversation"] if isinstance(top.get("conversation"), list) else fields.find(HISTORIES)
     if isinstance(history, str) and is_row(fields):
         return None, None
     # Anthropic's reply may be logged in the same object as its request.
-    return unpacked(history), top if top.get("role") == "assistant" else first_of(top, REPLIES)
+    return _history(history), top if top.get("role") == "assistant" else first_of(top, REPLIES)
+
+
+def _history(value: Any) -> Any:
+    """A cell may hold messages as JSON. A bare prompt may be JSON too, or begin like it, and stays text."""
+    is_prompt = isinstance(value, str) and value.strip() != "[]" and not _MESSAGE_KEY.search(value)
+    return value if is_prompt else unpacked(value)
 
 
 def _continued(fields: Fields, parsed: ParsedRecord) -> str | None:

@@ -133,4 +133,6 @@ def _reply_object(text: str) -> Any:
     first = value[0] if isinstance(value, list) and value else value
     keys = plain_keys(first) if isinstance(first, dict) else {"role": None}
     is_gemini = "candidates" in keys and not keys.keys().isdisjoint(("usagemetadata", "modelversion"))
-    return value if is_gemini or keys.keys() & {"role", "choices", "output", "type", "finishreason"} else text
+    is_failure = keys.keys() == {"error"} and isinstance(keys["error"], dict)
+    is_message = keys.keys() & {"role", "choices", "output", "type", "finishreason"}
+    return value if is_gemini or is_failure or is_message else text
