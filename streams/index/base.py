@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+DENSE, SPARSE = "dense", "terms"  # The names of a point's two vectors.
 Dense = NDArray[np.float32]
 Listing = list[tuple[str, float]]
 

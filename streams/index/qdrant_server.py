@@ -15,10 +15,10 @@ from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from keepworth.schemas.errors import InvalidError, UnavailableError
 from keepworth.schemas.settings.kafka import KafkaSettings
-from keepworth.streams.index.base import Answers, Listing, Point, Search
+from keepworth.streams.index.base import DENSE, SPARSE, Answers, Listing, Point, Search
 from keepworth.streams.index.layout import point_id
 from keepworth.streams.index.server import queries
-from keepworth.streams.index.server.queries import DENSE, SPARSE, STORED, any_of, within
+from keepworth.streams.index.server.queries import STORED, any_of, within
 from keepworth.streams.index.server.rewrite import FileRewrite
 
 T = TypeVar("T")

@@ -18,11 +18,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from keepworth.schemas.errors import KeepworthError, UnavailableError
-from keepworth.streams.index.base import AnyOf, Point, Search, Span, Sparse
+from keepworth.streams.index.base import DENSE, SPARSE, AnyOf, Point, Search, Span, Sparse
 from keepworth.streams.storage.disk_space import FOR_ROWS, FOR_VECTORS, free_bytes, require_room
 from keepworth.streams.storage.files import sync_path
 
-DENSE, SPARSE = "dense", "terms"
 # A recall reads some 500 ids, and `str(point.id)` is six times slower than cutting one from the repr.
 _ID_IN_REPR = slice(len('ScoredPoint(id="'), len('ScoredPoint(id="') + 36)
 _FIELDS = {

@@ -5,9 +5,8 @@ from typing import Any
 
 from qdrant_client import models
 
-from keepworth.streams.index.base import AnyOf, Listing, Point, Search, Span, Sparse
+from keepworth.streams.index.base import DENSE, SPARSE, AnyOf, Listing, Point, Search, Span, Sparse
 
-DENSE, SPARSE = "dense", "terms"
 STORED = ["shelf", "epoch", "body"]
 _FILTERED = ["time", "embedded", "tags", "ordinals"]
 
