@@ -163,3 +163,13 @@ def test_importing_the_package_loads_nothing_heavy():
     probe = "import sys, keepworth; print({'numpy', 'torch', 'faust', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
     assert all(getattr(keepworth, name) for name in keepworth.__all__)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_closed_connection_says_so(server, tmp_path, remote):
+    with keepworth.connect(server.url if remote else tmp_path) as kw:
+        bank = kw.bank("a")
+    for call in (bank.add, bank.recall):
+        with pytest.raises(InvalidError, match="connection is closed"):
+            call("Hello.")
+    kw.close()

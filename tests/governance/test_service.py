@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 import httpx
 import numpy as np
@@ -60,6 +61,17 @@ def test_another_stores_user_can_adopt_governance_alone(kw):
     assert kw.replay().agrees
 
 
+def test_another_stores_ids_may_be_numbers_or_uuids(kw):
+    ids = [3, np.int64(4), UUID(int=5)]
+    bank, names = kw.bank("kb"), list(map(str, ids))
+    for task, found in (("bare", ids), ("mapped", [{"id": each} for each in ids])):
+        assert bank.rerank(found).ids == names
+        bank.retrieval(task, found)
+        bank.outcome(task, True)
+    kw.flush()
+    assert {memory.id: memory.retrievals for memory in bank.memories()} == dict.fromkeys(names, 2)
+
+
 def test_scores_of_any_scale_keep_their_order_and_bad_requests_are_refused(kw):
     bank = kw.bank("kb")
     for scores in ((0.2, 0.1, 0.3), (14, 2, 30), (-2, -9, 4), (-2, -9, -1)):
@@ -68,7 +80,7 @@ def test_scores_of_any_scale_keep_their_order_and_bad_requests_are_refused(kw):
         )
         assert ranking.ids == list("cab") and all(0 < item.relevance <= 1 for item in ranking.ranked)
     assert bank.rerank(["b", "a", "b"]).ids == ["b", "a"] and bank.rerank([]).ids == []
-    for candidates in ("abc", [{"score": 1}], [3], [""], ["a"] * 1001):
+    for candidates in ("abc", [{"score": 1}], [3.5], [{"id": None}], [""], ["a"] * 1001):
         with pytest.raises(InvalidError):
             bank.rerank(candidates)
     with pytest.raises(NotFoundError):

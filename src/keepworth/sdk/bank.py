@@ -18,7 +18,7 @@ from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Action
 from keepworth.schemas.times import zoned
 from keepworth.schemas.where import Where
-from keepworth.sdk.encoding import bank_names, given
+from keepworth.sdk.encoding import ForeignMemory, bank_names, given, retrieved
 from keepworth.sdk.page import Page
 from keepworth.sdk.spool import said_at
 from keepworth.sdk.writer import BankWriter
@@ -72,7 +72,7 @@ class Bank(BankWriter):
 
     def rerank(
         self,
-        candidates: Iterable[str | Mapping[str, Any]],
+        candidates: Iterable[ForeignMemory],
         k: int = 10,
         *,
         task: str | None = None,
@@ -199,12 +199,9 @@ class Bank(BankWriter):
         return done.id
 
 
-def _candidate(item: str | Mapping[str, Any]) -> Candidate:
-    """Other stores give ids as numbers or UUIDs, and scores as NumPy numbers."""
-    if isinstance(item, str):
-        return Candidate(item)
+def _candidate(item: ForeignMemory) -> Candidate:
     try:
-        score = item.get("score")
-        return Candidate(str(item["id"]), None if score is None else float(score), item.get("cluster"))
-    except (AttributeError, KeyError, TypeError, ValueError):
+        score = (fields := retrieved(item)).get("score")
+        return Candidate(fields["id"], None if score is None else float(score), fields.get("cluster"))
+    except (KeyError, TypeError, ValueError):
         raise InvalidError("A candidate is an id, or a mapping with an `id` and a numeric `score`.") from None

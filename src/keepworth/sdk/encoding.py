@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import count
+from numbers import Integral
 from typing import Any, TypeVar
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import msgspec
 
@@ -13,6 +14,7 @@ from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import InvalidError
 
 T = TypeVar("T")
+ForeignMemory = str | int | UUID | Mapping[str, Any]
 BATCH_EVENTS = 1_000
 BATCH_BYTES = 4 << 20
 
@@ -77,6 +79,12 @@ def bounded(items: Iterable[T], count: int, full: int, size_of: Callable[[T], in
 
 def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def retrieved(item: ForeignMemory) -> dict[str, Any]:
+    """Another store's id or result as a mapping. Such stores also give ids as whole numbers or UUIDs."""
+    fields = dict(item) if isinstance(item, Mapping) else {"id": item}
+    return fields | {"id": str(fields["id"])} if isinstance(fields.get("id"), Integral | UUID) else fields
 
 
 def bank_names(names: str | Iterable[str] | None) -> list[str]:

@@ -16,6 +16,7 @@ from keepworth.schemas import limits
 from keepworth.schemas.addresses import is_loopback
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import (
+    InvalidError,
     KeepworthError,
     PendingError,
     RateLimitError,
@@ -24,7 +25,7 @@ from keepworth.schemas.errors import (
     error_for,
 )
 from keepworth.sdk.encoding import encode
-from keepworth.sdk.transport import checked
+from keepworth.sdk.transport import CLOSED, checked
 
 T = TypeVar("T")
 TENANT_HEADER = "Keepworth-Tenant"
@@ -47,6 +48,8 @@ class Remote:
     @property
     def _http(self) -> httpx.Client:
         """A forked process gets connections of its own, or it could read the answers meant for another."""
+        if self._client.is_closed:
+            raise InvalidError(CLOSED)
         if self._pid != os.getpid():
             self._client, self._pid = self._connect(), os.getpid()
         return self._client
@@ -76,7 +79,8 @@ class Remote:
         return msgspec.json.decode(self._retried(request), type=Receipt)
 
     def close(self) -> None:
-        self._http.close()
+        if not self._client.is_closed:
+            self._http.close()
 
     def _retried(self, request: httpx.Request) -> bytes:
         """For requests whose events have ids, so that trying again cannot count one twice."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 S = TypeVar("S", bound=msgspec.Struct)
+CLOSED = "This connection is closed; call `keepworth.connect` again."
 
 
 class Transport(Protocol):
@@ -51,7 +52,7 @@ class Local:
 
     def _open_node(self) -> "Node":
         if self._closed:
-            raise InvalidError("This connection is closed; call `keepworth.connect` again.")
+            raise InvalidError(CLOSED)
         self._owner.require()
         return self.node
 

@@ -8,7 +8,7 @@ from keepworth.processors.intake.messages import Messages, turn_events
 from keepworth.schemas.api.status import Receipt
 from keepworth.schemas.errors import InvalidError
 from keepworth.schemas.events import Metadata
-from keepworth.sdk.encoding import given
+from keepworth.sdk.encoding import ForeignMemory, given, retrieved
 
 Send = Callable[[Iterable[Mapping[str, Any]]], Receipt]
 
@@ -45,7 +45,7 @@ class BankWriter:
     def retrieval(
         self,
         task: str,
-        memories: Iterable[str | Mapping[str, Any]],
+        memories: Iterable[ForeignMemory],
         *,
         query: str | None = None,
         context: str | None = None,
@@ -53,7 +53,7 @@ class BankWriter:
         """Log what another store gave a task, as ids or as `{"id": ..., "score": ...}`."""
         if isinstance(memories, str | Mapping):
             raise InvalidError("`retrieval` takes a list of memories; put a single one in a list.")
-        items = [dict(memory) if isinstance(memory, Mapping) else {"id": memory} for memory in memories]
+        items = list(map(retrieved, memories))
         self._write(
             [given(type="retrieval", bank=self.name, task=task, memories=items, query=query, context=context)]
         )
