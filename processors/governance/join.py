@@ -114,7 +114,7 @@ def _open(bank: BankState, event: Retrieval | Outcome) -> tuple[BankOutcomeStats
     stats, task = join_window.open_task(bank, event.task)
     # A live event is retried within moments, so its id can expire with its task. A log may be read again.
     if event.undated and event.v != 1 and len(task.undated_events or ()) < _EXPIRING_EVENTS_PER_TASK:
-        task.undated_events = [*(task.undated_events or ()), event.id]
+        task.undated_events = (*(task.undated_events or ()), event.id)
     return stats, task
 
 

@@ -49,7 +49,7 @@ def credit(
     counted = weights
     if settings.daily_decay < 1:
         counted = [w * _advance_day(row, result, settings) for row, w in zip(rows, weights, strict=True)]
-    decay, clocks, entry = settings.decay, task.clocks, recent_tasks.entry(name, result)
+    decay, clocks, entry = settings.decay, [*task.clocks], recent_tasks.entry(name, result)
     cut = -max(recent_tasks.KEPT_BYTES, len(entry))
     up = result.weight * result.success
     down = result.weight - up
@@ -60,6 +60,7 @@ def credit(
         row.clock = clock = row.clock + 1
         clocks.append(clock)
         row.served = (row.served + entry)[cut:]
+    task.clocks = tuple(clocks)
     return counted
 
 

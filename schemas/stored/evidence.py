@@ -189,14 +189,15 @@ class Task(Row, omit_defaults=True):
 
     `shares` is None until a retrieval comes. `clocks` has, in the same order, each memory's clock when it
     was credited. `errors` and `spreads` are the two lift filters' innovations and their variances.
-    `turns` is its trajectory, and `query_at` the journal position of its first retrieval.
+    `turns` is its trajectory, and `query_at` the journal position of its first retrieval. What most tasks
+    have is in tuples, since the garbage collector would go on tracking lists.
     """
 
     previous: str | None
     shares: dict[str, float] | None = None
     result: TaskOutcome | None = None
     expected: float | None = None
-    clocks: list[int] = []
+    clocks: tuple[int, ...] = ()
     errors: tuple[float, float] = (0.0, 0.0)
     spreads: tuple[float, float] = (0.0, 0.0)
     level_clock: int = 0
@@ -207,7 +208,7 @@ class Task(Row, omit_defaults=True):
     trials: list[str] | None = None
     trace: Trace | None = None
     matches: list[Match] | None = None
-    undated_events: list[str] | None = None
+    undated_events: tuple[str, ...] | None = None
     turns: list[str] | None = None
     query_at: int = 0
     query_hash: int = 0

@@ -105,13 +105,13 @@ class RocksJournal:
         """Each batch has its own cursor: one left open would keep purged files on disk."""
         batch: list[Record] = []
         size = 0
-        stored = self._rocks.scan(_RECORD, key_at(after + 1))
-        records = ((position_of(key), value) for key, value in stored)
-        for record in takewhile(lambda record: record[0] <= until, records):
-            batch.append(record)
-            size += len(record[1])
+        for key, value in self._rocks.scan(_RECORD, key_at(after + 1)):
+            if (position := position_of(key)) > until:
+                break
+            batch.append((position, value))
+            size += len(value)
             if len(batch) == BATCH_RECORDS or size >= BATCH_BYTES:
-                return batch, record[0]
+                return batch, position
         return batch, until
 
 
