@@ -23,7 +23,7 @@ _TURN_MARGIN = 0.3
 _FROM_AROUND = ("nearby words", "nearby", "answers", "reply", "tells when")
 _JUST_ABOVE = 0.001
 _NEAR_TIE = 0.12
-_MAX_REPLACEMENTS = 50
+_MAX_REPLACEMENTS, _LEADERS = 50, 3
 _SHORT_CHARS, _ANSWER_CHARS = 160, 40
 _CHANGE = re.compile(
     r"\b(?:instead|now|nowadays|these days|currently|again|actually|any ?more|no longer|switched|swapped|"
@@ -92,7 +92,7 @@ def candidates(found: SearchResults, filters: Filters) -> list[ScoredRow]:
     scored = {each.row.id: each for row in found.rows.values() if (each := _scored(row, found, filters))}
     _drop_repeats(scored, found)
     _raise_newer(scored, found, filters)
-    _favour_later(nlargest(3, scored.values(), key=lambda each: each.total))
+    _favour_later(nlargest(_LEADERS, scored.values(), key=lambda each: each.total))
     if found.query.asks_profile:
         memories = (each.row for each in scored.values() if isinstance(each.row, Memory))
         for place, memory in enumerate(main_points(memories, found.query)):
@@ -218,14 +218,25 @@ def _shared_out(turn: TurnRow, memories: Sequence[ScoredRow], found: SearchResul
 
 
 def _raise_newer(scored: dict[str, ScoredRow], found: SearchResults, filters: Filters) -> None:
-    """Whoever asks in the words of an old fact needs the new one, which may share none of them."""
-    for old in list(scored.values()):
+    """Whoever asks in the words of an old fact needs the new one, which may share none of them.
+
+    A mark between long statements is often wrong, so it takes a place only above one of the best matches.
+    """
+    for place, old in enumerate(sorted(scored.values(), key=lambda each: -each.total)):
         if memory := found.memory(old.newer):
+            if place >= _LEADERS and old.status == "outdated" and _is_chat(old, memory, found):
+                continue
             said = (scored[name] for name in reversed(memory.sources) if name in scored)
             if newer := scored.get(memory.id) or next(said, None) or _scored(memory, found, filters):
                 scored[newer.row.id], old.newer = newer, newer.row.id
                 if newer is not old and (missing := old.total + _JUST_ABOVE - newer.total) > 0:
                     newer.rescore(newer.signals | {"replaces": newer.signals.get("replaces", 0.0) + missing})
+
+
+def _is_chat(old: ScoredRow, newer: Memory, found: SearchResults) -> bool:
+    """A turn is measured by the memories behind it."""
+    stated = [each.text for each in map(found.memory, old.behind) if each and each.status == "outdated"]
+    return min(map(len, stated or [old.row.text])) + len(newer.text) > _SHORT_CHARS
 
 
 def _favour_later(leaders: Sequence[ScoredRow]) -> None:

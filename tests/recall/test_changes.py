@@ -1,8 +1,11 @@
 """What changed, or was withdrawn, does not come back unmarked."""
 
+from unittest.mock import patch
+
 import pytest
 
 import keepworth
+from keepworth.processors.policy.extractive import extract
 from tests.support.models import scripted_model
 from tests.support.talk import day, texts, told, turn
 
@@ -91,3 +94,17 @@ def test_archiving_one_memory_of_a_turn_leaves_the_other(kw):
     kw.flush()
     found = bank.recall("bees Tromsø")
     assert found.hits[0].text == "I keep bees." and "Tromsø" not in found.as_prompt()
+
+
+@pytest.mark.parametrize(("better_matches", "is_brought_in"), [(0, True), (4, False)])
+def test_a_mark_between_long_statements_takes_a_place_only_above_a_best_match(
+    tmp_path, better_matches, is_brought_in
+):
+    old = "I live in Leeds, in a narrow terraced house by the canal, where I grow tomatoes in the back yard."
+    new = "I moved to Ghent last month, and now I live in a small flat above a bakery near the station."
+    others = [f"How do I grow tomatoes in {place}?" for place in ("pots", "bags", "shade", "winter")]
+    with patch.object(extract, "chance_of_replacing", return_value=1.0), keepworth.connect(tmp_path) as kw:
+        bank = told(kw, turn(old), turn(new, 30), *(turn(text, 31) for text in others[:better_matches]))
+        hits = bank.recall("How do I grow tomatoes?", k=better_matches + 1, min_relevance=0).hits
+    assert (hits[-1].status == "outdated") != is_brought_in
+    assert any("Ghent" in hit.text for hit in hits) == is_brought_in
