@@ -27,7 +27,14 @@ from keepworth.streams.models.onnx import OnnxModel
 from keepworth.streams.models.writer import ENCODER, load_classifier
 from keepworth.streams.recall import banks
 
-CHATS = [json.loads(line) for line in Path(__file__).with_name("chats.jsonl").read_bytes().splitlines()]
+CHATS, OTHER_CHATS = (
+    [json.loads(line) for line in Path(__file__).with_name(name).read_bytes().splitlines()]
+    for name in ("chats.jsonl", "chats_held_out.jsonl")
+)
+
+
+def histories_of(users):
+    return [[(t["role"], t["text"]) for c in user["chats"] for t in c["turns"]] for user in users]
 
 
 def rows_of(messages):
@@ -132,14 +139,12 @@ def main():
     distractors = json.loads((options.data / "prefeval" / "filtered_inter_turns.json").read_bytes())
     locomo = json.loads(next((options.data / "locomo").glob("*.json")).read_bytes())[0]["conversation"]
     sets = {
-        "Labelled chats": [
-            [(t["role"], t["text"]) for c in user["chats"] for t in c["turns"]] for user in CHATS
-        ],
+        "Labelled chats": histories_of(CHATS),
         "LoCoMo": [[("user", t["text"]) for chat in locomo.values() if isinstance(chat, list) for t in chat]],
         "Distractors": [[(t["role"], t["content"]) for t in chat["conversation"]] for chat in distractors],
     }
     model = OnnxModel(ENCODER)
-    write([[("user", "I moved to Ghent yesterday."), ("user", "Forget that.")]], model)  # Loads everything.
+    write(histories_of(OTHER_CHATS), model)  # Loads the models, and the words for dates in most languages.
     for name, histories in sets.items():
         memories, ratio = write(histories, model)
         turns = sum(role == "user" for history in histories for role, _ in history)
