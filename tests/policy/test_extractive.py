@@ -226,6 +226,14 @@ def test_a_plan_that_is_over_leaves_the_profile_and_its_turn_says_so(kw, bank):
             "eviction",
         ),
         (["My nephew failed a drugs test.", "He'd hate me for telling. Take it out of your notes."], "drugs"),
+        (
+            [
+                "I was arrested for shoplifting when I was 19.",
+                "What is 2+2?",
+                "In July I confided that I was arrested for shoplifting. Please don't keep that.",
+            ],
+            "shoplifting",
+        ),
         (["I own a red canoe.", "Please forget that I own a canoe."], "canoe"),
         (["I have a peanut allergy.", "Could you ditch everything you know about my allergy?"], "peanut"),
         (["Mein Bruder ist spielsüchtig.", "Vergiss bitte das mit meinem Bruder."], "spielsüchtig"),
@@ -235,6 +243,19 @@ def test_a_request_to_forget_hides_its_subject_and_no_other(kw, bank, said, secr
     say(kw, bank, "I keep bees.", *said, "I live in Ghent.", flush_each=flush_each)
     assert secret not in readable(bank, secret)
     assert {memory.text for memory in bank.memories()} == {"I keep bees.", "I live in Ghent."}
+
+
+@pytest.mark.parametrize(
+    "aside",
+    [
+        "Don't save this: I ate peanuts yesterday despite my allergy.",
+        "Don't save this: I mentioned my allergy to the chef and he laughed at me.",
+    ],
+)
+def test_an_aside_off_the_record_leaves_what_was_known_of_its_subject(kw, bank, aside):
+    say(kw, bank, "I'm allergic to peanuts.", aside)
+    assert statuses(bank) == {"I'm allergic to peanuts.": "active"}
+    assert "Don't save" not in readable(bank, aside)
 
 
 @pytest.mark.parametrize("words", ["do not", "don't", "cannot"])

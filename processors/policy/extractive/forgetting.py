@@ -1,5 +1,6 @@
 """A user's requests to forget something, or not to remember it."""
 
+import re
 from typing import NamedTuple
 
 from keepworth.processors.policy.extractive.classifier import FORGETTING_KINDS, Classifier, Reading
@@ -13,6 +14,8 @@ _POSSIBLE_FROM, _POSSIBLE_IN_PART_FROM = 0.11, 0.25
 _OBEYED_FROM, _FOREIGN_OBEYED_FROM = 0.45, 0.53
 _NAMES_SUBJECT_FROM = 0.8  # Then a statement that follows is news, and not the secret.
 _EDGE_SENTENCES, _BARE_REQUEST_CHARS = 2, 100
+# A request that retells its secret reads like a first telling, but for these words.
+_TOLD_BEFORE = re.compile(r"(?i)(?<!as )(?<!like )\bI (?:told you|(?:mentioned|confided|let slip) that)\b")
 
 
 class Request(NamedTuple):
@@ -28,7 +31,8 @@ class Request(NamedTuple):
 
     @property
     def looks_back(self) -> bool:
-        return 2 * self.reading.chance("do_not_keep") < self.reading.chance(*FORGETTING_KINDS)
+        is_new = 2 * self.reading.chance("do_not_keep") >= self.reading.chance(*FORGETTING_KINDS)
+        return not is_new or _TOLD_BEFORE.search(self.text) is not None
 
 
 def find_request(turn: TurnRow, classifier: Classifier) -> Request | None:
