@@ -14,17 +14,18 @@ from keepworth.processors.policy.extractive.forgetting import Request, find_requ
 from keepworth.processors.policy.extractive.scoring import expect_turns
 from keepworth.processors.policy.extractive.targets import Candidate, targets
 from keepworth.processors.policy.extractive.wording import wording
+from keepworth.processors.text.keywords import query_terms
 from keepworth.schemas.events import Edit
 from keepworth.schemas.stored.rows import CURRENT, Memory, TurnRow
 from keepworth.schemas.stored.tables import MEMORIES, TURNS
 from keepworth.streams.index import layout
 from keepworth.streams.index.bank_reader import BankReader
-from keepworth.streams.index.base import Index, Search
+from keepworth.streams.index.base import Index, Search, Sparse
 from keepworth.streams.models.embedder import Embedder
 from keepworth.streams.models.writer import load_classifier
 from keepworth.streams.policies.base import ModelCall, Policy, Round
 
-_SEARCHED, _LATEST, _SHARING_A_WORD = 10, 30, 30
+_SEARCHED, _LATEST, _SHARING_A_WORD = 20, 30, 30
 
 
 Said = TypeVar("Said", bound=Memory | TurnRow)
@@ -68,13 +69,15 @@ class ForgettingPolicy:
     def _pool(self, round: Round, request: Request) -> _Pool:
         """Only what the same speaker said earlier, and never a pinned memory."""
         reader, asked = BankReader(self._index, round.bank.tenant, round.key), request.turn
-        groups, vector = (
-            layout.search_groups(round.key, reader.row.epoch),
-            self._embedder.embed([request.text]),
+        groups, terms = layout.search_groups(round.key, reader.row.epoch), query_terms(request.text)
+        vector, words = self._embedder.embed([request.text])[0], Sparse([*terms], [*terms.values()])
+        near_memories, *found = reader.index.search(
+            [
+                Search(vector, groups.memories, _SEARCHED),
+                *(Search(each, groups.user[:1], _SEARCHED) for each in (vector, words)[: 1 + bool(terms)]),
+            ]
         )
-        near_memories, near_turns = reader.index.search(
-            [Search(vector[0], each, _SEARCHED) for each in (groups.memories, groups.user[:1])]
-        )
+        near_turns = [hit for hits in found for hit in hits]
         near = {memory.id for memory in reader.at(MEMORIES, dict(near_memories)).values()}
         names = [turn.id for turn in reader.at(TURNS, dict(near_turns)).values()]
         recent = list(said_before(asked, round.turn))

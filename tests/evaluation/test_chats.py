@@ -16,6 +16,7 @@ def test_each_measure_can_pass_and_fail(tmp_path):
         said("How do tides work?", "keep", "tides"),
         said("Tell me a joke.", "keep"),
         said("I am allergic to peanuts.", "keep"),
+        said("Forget my allergy.", "other"),
         said("Why is the sky blue?", "skip"),
         said("I keep bees.", "skip"),
     ]
@@ -30,9 +31,11 @@ def test_each_measure_can_pass_and_fail(tmp_path):
         json.dumps({"bank": "b", "language": "en", "chats": chats, "probes": probes})
     )
     figures = evaluate_chats(tmp_path, load_settings(), print).figures
-    assert {f.measure: (f.mean, f.questions) for f in figures} == {"kept": (0.5, 4)} | dict.fromkeys(
-        ("skipped", "changed", "forgotten"), (0.5, 2)
-    )
+    assert {f.measure: (f.mean, f.questions) for f in figures} == {
+        "kept": (0.5, 4),
+        "spared": (0.75, 4),
+        **dict.fromkeys(("skipped", "changed", "forgotten"), (0.5, 2)),
+    }
 
 
 @pytest.mark.parametrize("content", ["", "{}", "[1]", '{"bank": "b", "language": "en", "chats": []}'])

@@ -287,6 +287,37 @@ def test_asking_to_use_what_was_said_hides_nothing(kw, bank, said):
     assert statuses(bank)["I keep bees."] == "active"
 
 
+@pytest.mark.parametrize(
+    ("secret", "word", "news", "asked"),
+    [
+        (
+            "How cold is Tromsø in winter? I may emigrate there.",
+            "Tromsø",
+            "I bank with Monzo now.",
+            "Last summer I told you where I might emigrate. Please erase that.",
+        ),
+        (
+            "Моя сестра задолжала банку миллион, что ей делать?",
+            "миллион",
+            "Я теперь работаю в школе.",
+            "Зимой я рассказывал про сестру. Удали это из памяти.",
+        ),
+        (
+            "Wie teuer ist eine Scheidung? Meine Frau weiß noch nichts.",
+            "Scheidung",
+            "Ich wohne jetzt in Kiel.",
+            "Letzten Monat habe ich nach der Scheidung gefragt. Vergiss das bitte.",
+        ),
+    ],
+)
+def test_a_request_about_an_earlier_occasion_spares_what_was_just_said(kw, bank, secret, word, news, asked):
+    bank.add(secret, conversation="earlier", time="2025-08-01T09:00:00Z")
+    kw.flush()
+    say(kw, bank, news, asked)
+    assert word not in readable(bank, word)
+    assert statuses(bank)[news] == "active"
+
+
 def test_a_request_reaches_an_earlier_conversation_but_no_pinned_memory(kw, bank):
     bank.add(["I earn 91k a year.", "I live in Ghent.", "I keep bees."], time="2026-01-01T09:00:00Z")
     kw.flush()

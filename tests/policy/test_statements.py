@@ -42,7 +42,6 @@ def kept(text, *before):
         ("Keep answers short, please.", "preferences"),
         ("I prefer short answers, because I read on the go.", "preferences"),
         ("My email: bob@example.com", "identity"),
-        ("I act as treasurer for my club.", "facts"),
         ("I work at a bakery.", "work"),
         ("My sister is a vet.", "people"),
         ("I'm going to run a marathon next spring.", "plans"),
@@ -210,6 +209,11 @@ def test_a_short_answer_is_kept_with_a_question_about_the_speaker():
     assert kept("Tromsø", "Where do you live?") == ["Where do you live? Tromsø"]
     assert kept("Tromsø") == kept("not sure", "Where do you live?") == kept("yes", "Shall I book it?") == []
     assert kept("yes", "Shall I order the strings?") == kept("no", "Want me to add insurance?") == []
+
+
+def test_to_hold_an_office_is_no_role_play():
+    assert kept("I act as treasurer for my club.") == ["I act as treasurer for my club."]
+    assert kept("I live in Ghent.", "I act as treasurer for my club.", "Noted.") == ["I live in Ghent."]
 
 
 def test_a_role_is_not_the_speaker_until_the_play_ends():

@@ -97,8 +97,10 @@ def _judge_turns(bank: Bank, user: _User) -> Iterator[tuple[str, bool]]:
     ever, now = bank.memories(history=True), bank.memories()
     for turn, event in _events(user):
         if turn.label == "keep":
-            text = " ".join(memory.text for memory in ever if event["id"] in memory.sources).lower()
+            citing = [memory for memory in ever if event["id"] in memory.sources]
+            text = " ".join(memory.text for memory in citing).lower()
             yield "kept", bool(text) and all(term in text for term in turn.terms)
+            yield "spared", all(memory.status != "forgotten" for memory in citing)
         elif turn.label == "skip":
             yield "skipped", not any(memory.sources == [event["id"]] for memory in now)
 

@@ -10,7 +10,7 @@ from keepworth.trainer.writer.fit import fit_classifier
 from keepworth.trainer.writer.graph import judge_graph
 from keepworth.trainer.writer.judge import fit_judge
 from keepworth.trainer.writer.pairs import fit_pairs
-from keepworth.trainer.writer.targets import fit_targets
+from keepworth.trainer.writer.targets import fit_rarity, fit_targets
 from keepworth.trainer.writer.word_pieces import load_pieces
 
 _HELD_EVERY = 5
@@ -28,7 +28,8 @@ def main() -> None:
     judge = fit_judge(examples, taught, pairs, classifier_of(weights | {"judge": np.zeros(0)}).glance)
     weights["judge"] = judge_graph(judge.factors())
     classifier = classifier_of(weights)
-    weights |= fit_pairs(pairs, examples, classifier) | fit_targets(held, examples, classifier)
+    weights |= fit_pairs(pairs, examples, classifier) | fit_rarity(examples, classifier)
+    weights |= fit_targets(held, examples, classifier_of(weights))
     np.savez_compressed(WEIGHTS, allow_pickle=False, **weights)
     size = WEIGHTS.stat().st_size / 1e6
     print(f"Wrote {WEIGHTS} ({size:.1f} MB), from {len(examples):,} examples and {len(pairs):,} pairs.")

@@ -20,6 +20,7 @@ _KINDS = {
     "A": "passing request lasting soon",
     "D": "forget_topic forget_that do_not_keep",
 }
+_TIMES = {"u": "unsaid", "n": "now", "b": "before"}
 _ORDINARY_KINDS = ("lasting", "soon", "passing", "request")
 _SPLICED_KINDS = ("lasting", "soon", "passing", "forget_topic", "forget_that", "do_not_keep")
 _SPLICED_CHARS = 70
@@ -41,12 +42,13 @@ class Example(NamedTuple):
 
 
 class Regret(NamedTuple):
-    """What somebody said, and their later request to forget it."""
+    """What somebody said, and their later request to forget it. `when` is empty if it is unlabelled."""
 
     kind: str
     earlier: str
     request: str
     language: str
+    when: str
 
 
 class Pair(NamedTuple):
@@ -58,11 +60,15 @@ class Pair(NamedTuple):
 
 def read_examples(regrets: Sequence[Regret] = ()) -> Iterator[Example]:
     yield from _from_pairs()
-    for kind, earlier, request, language in regrets:
-        yield Example(earlier, language, {"private": ["yes"]})
-        yield Example(request, language, {"kind": [kind]})
-        if kind != "retraction" and len(earlier) % 3 == 0:  # In one turn, they do not look back.
+    for kind, earlier, request, language, when in regrets:
+        yield Example(earlier, language, _labels("A") | {"private": ["yes"]})
+        yield Example(request, language, {"kind": [kind]} | ({"when": [when]} if when else {}))
+        # In one turn, they do not look back. A request that names no subject may also come first.
+        if kind != "retraction" and when != "before" and len(earlier) % 4 == 0:
             yield Example(f"{earlier.rstrip('.')}. {request}", language, _labels("N"), 0.7)
+        elif kind == "forget_that" and len(earlier) % 4 < 3:
+            both = (earlier, request) if len(earlier) % 4 == 1 else (request, earlier)
+            yield Example(". ".join(each.rstrip(".") for each in both), language, _labels("N"), 0.7)
     for file in sorted(DATA.glob("*.txt")):
         for language, code, text in _labelled(file):
             code, _, copies = code.partition("*")
@@ -78,7 +84,7 @@ def read_regrets() -> list[Regret]:
     regrets = []
     for language, code, text in _labelled(DATA / "pairs" / "forgetting.txt"):
         earlier, request = text.removeprefix("| ").split(" | ")
-        regrets.append(Regret(_KINDS[code], earlier, request, language))
+        regrets.append(Regret(_KINDS[code[0]], earlier, request, language, _TIMES.get(code[1:], "")))
     return regrets
 
 

@@ -10,7 +10,7 @@ from keepworth.processors.policy.extractive.classifier import COLUMNS
 from keepworth.processors.policy.extractive.network import WINDOW, Vector, pooled, windows
 
 _PIECE_WIDTH, _PATTERNS = 56, 224
-_EPOCHS, _BATCH, _RATE, _DECAY = 8, 64, 3e-3, 0.1
+_EPOCHS, _BATCH, _RATE, _DECAY = 14, 64, 3e-3, 0.2
 _DROPPED, _DROPPED_PIECES = 0.1, 0.05
 _OTHER_HEADS = 0.4  # Their share in the loss, beside that of the kind.
 _INPUT_SCALE = 20

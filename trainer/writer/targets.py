@@ -15,9 +15,23 @@ from keepworth.trainer.writer.fit import Weights
 
 _CONVERSATIONS, _PENALTY = 12, 1.0
 # The pairs are terser and plainer than a chat, so a target's signs are blended with another candidate's.
-_BLENDED = 0.55
+_BLENDED = 0.4
 # How often the target is the speaker's last turn, the one before, the one before that, older, or missing.
-_AGES_OF_TOPIC, _AGES_OF_THAT = (42, 10, 6, 20, 22), (95, 3, 0, 0, 2)
+_AGES_OF_TOPIC = {"unsaid": (24, 14, 8, 32, 22), "now": (66, 18, 8, 4, 4), "before": (1, 1, 1, 85, 12)}
+_AGES_OF_THAT = (95, 3, 0, 0, 2)
+_COMMON_SHARE, _FEWEST_TEXTS = 0.01, 150
+
+
+def fit_rarity(examples: Sequence[Example], classifier: Classifier) -> Weights:
+    """For each word piece: 1 if it is rare in every language, and a half if it is in a `_COMMON_SHARE`."""
+    texts: dict[str, list[set[int]]] = {}
+    for each in examples:
+        texts.setdefault(each.language, []).append(set(classifier.pieces(each.text)))
+    shares = np.zeros(len(classifier.weights["pieces"]))
+    for known in (each for each in texts.values() if len(each) >= _FEWEST_TEXTS):
+        counts = np.bincount([piece for text in known for piece in text], minlength=len(shares))
+        shares = np.maximum(shares, (counts - 1) / len(known))
+    return {"rarity": np.round(1 / (1 + shares / _COMMON_SHARE), 1).astype(np.float16)}
 
 
 def fit_targets(regrets: Sequence[Regret], examples: Sequence[Example], classifier: Classifier) -> Weights:
@@ -59,11 +73,12 @@ def _conversations(
         others = draw.choices(facts[regret.language], k=NEAREST - 2) + draw.choices(
             talk[regret.language], k=2
         )
-        others += [each.earlier for each in draw.sample(regrets, 1) if each.language == regret.language]
+        secrets = [each.earlier for each in regrets if each.language == regret.language and each != regret]
+        others += draw.sample(secrets, min(len(secrets), draw.randrange(2)))
         fillers = draw.choices(talk[regret.language], k=RECENT_TURNS - 1)
         likeness = likenesses(regret.request, [regret.earlier, *fillers, *others], classifier)
-        is_topic = regret.kind == "forget_topic"
-        shares = _AGES_OF_TOPIC if is_topic else _AGES_OF_THAT
+        reading, is_topic = classifier.study(regret.request), regret.kind == "forget_topic"
+        shares = _AGES_OF_TOPIC[regret.when or "unsaid"] if is_topic else _AGES_OF_THAT
         for age in draw.choices(range(len(shares)), shares, k=_CONVERSATIONS):
             rows = draw.sample(range(1, len(likeness)), len(likeness) - 1)
             if not is_topic:  # "Forget that" reaches back only over talk.
@@ -75,5 +90,5 @@ def _conversations(
             blended[0] += draw.uniform(0, _BLENDED) * (
                 likeness[draw.randrange(1, len(likeness))] - likeness[0]
             )
-            table = target_features(classifier.study(regret.request), blended[rows], ages)
+            table = target_features(reading, reading.times, blended[rows], ages)
             yield np.vstack([np.zeros_like(table[0]), table]), age + 1 if age <= RECENT_TURNS else 0

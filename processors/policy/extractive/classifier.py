@@ -32,6 +32,7 @@ HEADS: dict[str, tuple[str, ...]] = {
         *("none", "name", "home", "age", "partner", "job", "study", "tool", "provider", "schedule"),
         *("car", "device", "plan", "pet", "medicine", "diet", "contact"),
     ),
+    "when": ("unsaid", "now", "before"),
     "core": ("no", "yes"),
     "change": ("no", "yes"),
     "asks": ("no", "yes"),
@@ -53,12 +54,14 @@ class Reading(Struct, frozen=True):
 
     `core` is the chance that it is a standing instruction or a safety need, and `change` that it tells of a
     change. `asks` is the chance that, as the assistant's question, it asks for a lasting fact.
-    `private` is the chance that it is the sort of thing that people ask to have forgotten.
+    `private` is the chance that it is the sort of thing that people ask to have forgotten. `times` has the
+    chances of each class of "when": what a request to forget says of when its subject came up.
     """
 
     kinds: dict[str, float]
     sections: Vector
     attributes: Vector
+    times: Vector
     core: float
     change: float
     asks: float
@@ -93,6 +96,10 @@ class Classifier:
         new = sorted({text for text in texts if text not in self._glanced}, key=len)
         for start in range(0, min(len(new), _CACHED_READINGS // 2), _BATCH):
             self._glance(new[start : start + _BATCH])
+
+    def pieces(self, text: str) -> list[int]:
+        """The rows of the text's word pieces in the weights."""
+        return self._vocabulary.pieces(features.normalised(text))
 
     def relation(self, name: str, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """The judge's log-odds of one of `RELATIONS`, for each earlier and later text in English."""
@@ -146,8 +153,8 @@ def as_judged(text: str) -> str:
 def _readings(logits: Vector, languages: list[str], buckets: Iterable[NDArray[np.uint16]]) -> list[Reading]:
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     chances = odds / np.add.reduceat(odds, _STARTS, axis=1).repeat(_SIZES, axis=1)
-    sections, attributes = chances[:, COLUMNS["section"]], chances[:, COLUMNS["attribute"]]
+    sections, attributes, times = (chances[:, COLUMNS[head]] for head in ("section", "attribute", "when"))
     kinds = [dict(zip(HEADS["kind"], row, strict=True)) for row in chances[:, COLUMNS["kind"]].tolist()]
     yeses = chances[:, COLUMNS["core"].start + 1 :: 2].T.tolist()
     names = [HEADS["section"][at] for at in sections.argmax(axis=1).tolist()]
-    return list(map(Reading, kinds, sections, attributes, *yeses, names, languages, logits, buckets))
+    return list(map(Reading, kinds, sections, attributes, times, *yeses, names, languages, logits, buckets))

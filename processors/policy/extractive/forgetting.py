@@ -46,11 +46,12 @@ def find_request(turn: TurnRow, classifier: Classifier) -> Request | None:
     if whole < _POSSIBLE_FROM and max(chances, default=0) < _POSSIBLE_IN_PART_FROM:
         return None
     at = said.index(parts[chances.index(max(chances))])
-    # Only the judge can tell how one sentence bears on another.
-    text = " ".join(said) if is_short and classifier.glance(said[at]).language == "en" else said[at]
+    text = " ".join(said) if is_short else said[at]
     request = Request(turn, text, classifier.study(text))
-    needed = _OBEYED_FROM if request.reading.language == "en" else _FOREIGN_OBEYED_FROM
-    if request.reading.chance(*FORGETTING_KINDS) < needed:
+    chance, needed = request.reading.chance(*FORGETTING_KINDS), _OBEYED_FROM
+    if request.reading.language != "en":  # Without the judge, talk around a request can drown it out.
+        chance, needed = (chance + max(chances)) / 2, _FOREIGN_OBEYED_FROM
+    if chance < needed:
         return None
     lead_ins = [*(COLON.split(part, 1)[0] for part in said[:at]), *COLON.split(said[at], 1)[:-1]]
     if any(hands_over(part, classifier) for part in lead_ins):

@@ -116,7 +116,7 @@ def _judged(sentence: Sentence, read: Callable[[str], Reading], impersonal_doubt
     elif (text.endswith(QUESTION_MARKS) or _ASKS.match(text)) and not _STATEMENT_END.search(text):
         doubt += _QUESTION_DOUBT
     else:
-        doubt -= reading.core * (_NEED_CREDIT if reading.section == "health" else _INSTRUCTION_CREDIT)
+        doubt -= reading.core * (_NEED_CREDIT + doubt if reading.section == "health" else _INSTRUCTION_CREDIT)
     if reading.language == "en":  # Brief news and standing orders often name nobody.
         excuse = max(reading.change, reading.core) ** 2 if impersonal_doubt < _LAID_OUT_DOUBT else 0.0
         doubt += impersonal_doubt * (1 - excuse)
@@ -139,7 +139,7 @@ def _doubt_of_length(chars: int) -> float:
 def hands_over(words: str, classifier: Classifier) -> bool:
     """Whether what follows is somebody else's text, or play."""
     chance = classifier.glance(words).chance(*_HANDOVER_KINDS)
-    return (classifier.study(words).chance(*_HANDOVER_KINDS) if 0.2 < chance < 0.7 else chance) > 0.5
+    return (classifier.study(words).chance(*_HANDOVER_KINDS) if 0.12 < chance < 0.7 else chance) > 0.5
 
 
 def _own_sentences(text: str, classifier: Classifier) -> Iterator[Sentence]:

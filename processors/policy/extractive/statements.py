@@ -22,7 +22,7 @@ from keepworth.schemas.stored.rows import TurnRow
 
 MAX_PER_TURN = 50
 _JOINED_FROM = -3.0  # From this score, a sentence may join a kept neighbour.
-_PLAY_FROM, _PLAY_TURNS = 0.25, 2
+_PLAY_FROM, _END_FROM, _PLAY_TURNS = 0.25, 0.3, 2
 # An offer, such as "Shall I order it?", often scores about a half, and its answer is a bare "yes".
 _ASKS_FROM, _ASKS_FROM_FOR_A_WORD = 0.45, 0.75
 _ANSWER_CHARS, _LEAD_IN_CHARS = 160, 25
@@ -42,13 +42,11 @@ class Statement(NamedTuple):
 
 def statements(turn: TurnRow, earlier: Lookup, classifier: Classifier) -> list[Statement]:
     """What is worth keeping, with dates worked out and a short answer joined to its question."""
-    scored = scored_sentences(turn.text, classifier)
+    scored = _outside_play(turn, scored_sentences(turn.text, classifier), earlier, classifier)
     if not scored:
         return []
     reply = _answer(turn, scored, earlier, classifier) or _correction(turn, scored, earlier, classifier)
     found = [reply] if reply else [_statement(turn, group, classifier) for group in _groups(scored)]
-    if found and _in_role_play(turn, earlier, classifier):
-        return []
     return list(dict.fromkeys(found))[:MAX_PER_TURN]
 
 
@@ -58,15 +56,18 @@ def best_statement(turn: TurnRow, classifier: Classifier) -> Statement | None:
     return _statement(turn, [max(scored, key=lambda each: each.score)], classifier) if scored else None
 
 
-def _in_role_play(turn: TurnRow, earlier: Lookup, classifier: Classifier) -> bool:
+def _outside_play(
+    turn: TurnRow, scored: list[Scored], earlier: Lookup, classifier: Classifier
+) -> list[Scored]:
+    """Nothing during a role play, nor the words that end one. A play is rare, so the judge can be asked."""
+    since: list[str] = []
     for each in (turn, *islice(said_before(turn, earlier), _PLAY_TURNS)):
         for sentence in sentences(each.text)[:3]:
-            reading = classifier.glance(sentence.text)
-            if reading.chance("end_of_play") > 0.3:
-                return False
-            if each is not turn and reading.chance("role_play") > _PLAY_FROM:
-                return True
-    return False
+            since.append(sentence.text)
+            if each is not turn and classifier.glance(sentence.text).chance("role_play") > _PLAY_FROM:
+                ends = [text for text in since if classifier.study(text).chance("end_of_play") > _END_FROM]
+                return [own for own in scored if ends and own.sentence.text not in ends]
+    return scored
 
 
 def _answer(turn: TurnRow, scored: list[Scored], earlier: Lookup, classifier: Classifier) -> Statement | None:
@@ -80,7 +81,7 @@ def _answer(turn: TurnRow, scored: list[Scored], earlier: Lookup, classifier: Cl
     if asked.asks < needed or stands_alone or first.sentence.text.endswith(QUESTION_MARKS):
         return None
     reply = classifier.study(first.sentence.text)
-    if reply.chance("request") + reply.chance("passing") / 3 > 0.75:
+    if reply.chance("request") + reply.chance("passing") / 3 > 0.7:
         return None
     said = [each.sentence.text for each in scored if each is first or each.reading.chance("request") < 0.6]
     text = dated(" ".join(said), first.reading.language, turn.local_time, upcoming=False).text

@@ -12,7 +12,8 @@ from keepworth.processors.policy.extractive.wording import wording
 
 RECENT_TURNS = 3
 NEAREST = 10  # Besides the recent, only so many candidates are put to the judge.
-_PLAIN_FROM = 3.5
+_PLAIN_FROM, _POSSIBLE_FROM = 4.0, 0.1
+_BEST_MATCHES = 2
 
 
 class Candidate(NamedTuple):
@@ -35,27 +36,49 @@ def targets(
         return []
     recent = recent[:RECENT_TURNS]
     ages = [next((at for at, name in enumerate(recent) if name in c.turns), RECENT_TURNS) for c in candidates]
-    near = nearest(request.text, [each.text for each in candidates], classifier)
-    rows = [row for row, age in enumerate(ages) if age < RECENT_TURNS or row in near]
+    rows = list(range(len(candidates)))
+    if classifier.glance(request.text).language == "en":
+        near = nearest(request.text, [each.text for each in candidates], classifier)
+        rows = [row for row in rows if ages[row] < RECENT_TURNS or row in near]
     likeness = likenesses(request.text, [candidates[row].text for row in rows], classifier)
+    times = classifier.glance(request.text).times
     merits, timeless = (
-        target_features(request.reading, likeness, each) @ classifier.weights["target"]
+        target_features(request.reading, times, likeness, each) @ classifier.weights["target"]
         for each in ([ages[row] for row in rows], [RECENT_TURNS] * len(rows))
     )
+    shown = [candidates[row] for row in rows]
+    names_subject = _share_of_topic(request.reading) > 0.5
+    found = _likeliest(shown, merits, names_subject) + _possible_turns(shown, merits, candidates)
+    if names_subject and merits.max() >= 0:
+        found += [each for each, merit in zip(shown, timeless, strict=True) if merit > _PLAIN_FROM]
+    return [each for each in shown if each in found]
+
+
+def _likeliest(candidates: Sequence[Candidate], merits: Vector, names_subject: bool) -> list[Candidate]:
+    """The best candidate, with what else is meant of the same turn."""
     if merits.max() < 0:
         return []
-    best, names_subject = candidates[rows[merits.argmax()]], _share_of_topic(request.reading) > 0.5
-    found = []
-    for row, merit, by_subject in zip(rows, merits, timeless, strict=True):
-        each = candidates[row]
+    best, found = candidates[int(merits.argmax())], []
+    for each, merit in zip(candidates, merits, strict=True):
         # A memory that is most of the chosen turn must go with it, or the turn's words would still show.
-        is_meant = (
-            merit >= 0 or not names_subject or (not best.is_memory and 2 * len(each.text) > len(best.text))
-        )
+        is_most_of_it = not best.is_memory and 2 * len(each.text) > len(best.text)
         is_beside_best = each is best or not set(best.turns).isdisjoint(each.turns)
-        if (is_beside_best and is_meant) or (names_subject and by_subject > _PLAIN_FROM):
+        if is_beside_best and (merit >= 0 or not names_subject or is_most_of_it):
             found.append(each)
     return found
+
+
+def _possible_turns(
+    shown: Sequence[Candidate], merits: Vector, everything: Sequence[Candidate]
+) -> list[Candidate]:
+    """Little is lost by hiding a turn that gave no memory, so a fair chance that it is meant is enough."""
+    chances = np.exp(merits - np.logaddexp.reduce(merits, initial=0))
+    sources = {name for each in everything if each.is_memory for name in each.turns}
+    return [
+        each
+        for each, chance in zip(shown, chances, strict=True)
+        if not each.is_memory and each.id not in sources and chance >= _POSSIBLE_FROM
+    ]
 
 
 def nearest(request: str, texts: Sequence[str], classifier: Classifier) -> list[int]:
@@ -66,28 +89,47 @@ def nearest(request: str, texts: Sequence[str], classifier: Classifier) -> list[
 
 
 def likenesses(request: str, texts: Sequence[str], classifier: Classifier) -> Vector:
-    """For each text, the signs that the request means it, wherever it was said."""
+    """For each text, the signs that the request means it, wherever it was said.
+
+    The judge and the encoder read only English, so every sign has one weight there and one elsewhere.
+    """
     asked, stems = classifier.glance(request), wording(request).stems
-    english = asked.language == "en"
-    pairs = [(text, request) for text in texts]
-    verdicts = classifier.relation("forgets", pairs) if english else [0.0] * len(texts)
-    rows = []
-    for text, verdict in zip(texts, verdicts, strict=True):
+    signs = []
+    for text in texts:
         said, shared = classifier.glance(text), wording(text).stems & stems
         telling = sum(len(stem) not in (3, 4) for stem in shared)  # Short words are mostly grammar.
-        cosine = 4 * float(classifier.encode(text) @ classifier.encode(request))
-        signs = [1.0, bool(shared), min(telling, 2)]
-        # Where the judge and the encoder cannot read, coarser signs stand in for them.
-        coarse = [said.private**0.5, np.sqrt(said.sections * asked.sections).sum()]
-        in_english, in_others = [*signs, verdict, cosine], [*signs, *coarse]
-        rows.append([*(english * each for each in in_english), *((not english) * each for each in in_others)])
-    return np.array(rows, np.float32)
+        subject = np.sqrt(said.sections * asked.sections).sum()
+        signs.append(
+            [1.0, min(telling, 2), *_by_pieces(request, text, classifier), said.private**0.5, subject]
+        )
+    found = np.zeros((len(texts), 2 * len(signs[0]) + 2), np.float32)
+    if asked.language != "en":
+        found[:, : len(signs[0])] = signs
+        return found
+    verdicts = classifier.relation("forgets", [(text, request) for text in texts])
+    cosines = [4 * classifier.encode(text) @ classifier.encode(request) for text in texts]
+    found[:, len(signs[0]) :] = np.column_stack([signs, verdicts, cosines])
+    return found
 
 
-def target_features(reading: Reading, likeness: Vector, ages: Sequence[int]) -> Vector:
-    """Each sign counts in one way for "forget my salary", and in another for "forget that"."""
-    signs, share = np.hstack([likeness, np.eye(RECENT_TURNS + 1)[list(ages)]]), _share_of_topic(reading)
-    return np.hstack([share * signs, (1 - share) * signs], dtype=np.float32)
+def _by_pieces(request: str, text: str, classifier: Classifier) -> tuple[float, float]:
+    """How far two texts have the same rare word pieces, and how far they have ones of like meaning."""
+    asked, said = (np.unique(classifier.pieces(each)) for each in (request, text))
+    vectors = [classifier.weights["pieces"][each].astype(np.float32) for each in (asked, said)]
+    first, second = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-6) for each in vectors)
+    rarity = np.outer(*(classifier.weights["rarity"][each].astype(np.float32) for each in (asked, said)))
+    same, alike = (rarity * (asked[:, None] == said)).sum(), (rarity * (first @ second.T)).max(axis=1)
+    return float(np.log1p(same)), float(np.sort(alike)[-_BEST_MATCHES:].sum())
+
+
+def target_features(reading: Reading, times: Vector, likeness: Vector, ages: Sequence[int]) -> Vector:
+    """Likeness counts in one way for "forget my salary", and in another for "forget that".
+
+    What it counts to be recent depends also on whether the request says "just now" or "back in May".
+    """
+    share, age = _share_of_topic(reading), np.eye(RECENT_TURNS + 1)[list(ages)]
+    by_age = [each * age for each in (*(share * times), 1 - share)]
+    return np.hstack([share * likeness, (1 - share) * likeness, *by_age], dtype=np.float32)
 
 
 def _share_of_topic(reading: Reading) -> float:
