@@ -211,6 +211,11 @@ def test_a_short_answer_is_kept_with_a_question_about_the_speaker():
     assert kept("yes", "Shall I order the strings?") == kept("no", "Want me to add insurance?") == []
 
 
+@pytest.mark.parametrize("asked", ["So, is the shop open on Sundays?", "Anyway, has my parcel been shipped?"])
+def test_a_word_before_a_question_does_not_make_it_a_fact(asked):
+    assert kept(f"I keep bees. {asked}") == ["I keep bees."]
+
+
 def test_to_hold_an_office_is_no_role_play():
     assert kept("I act as treasurer for my club.") == ["I act as treasurer for my club."]
     assert kept("I live in Ghent.", "I act as treasurer for my club.", "Noted.") == ["I live in Ghent."]

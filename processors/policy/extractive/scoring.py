@@ -39,7 +39,8 @@ _FIRST_PERSON = re.compile(  # In a chat, "I" is often left out, as it is from a
     re.IGNORECASE,
 )
 _ASKS = re.compile(r"(?:is|are|does) ", re.IGNORECASE)  # People often leave the question mark out.
-_STATEMENT_END = re.compile(r"[,;:.!] | [-–—] |[，、：。！]")
+# One word before a comma, as in "Anyway, is it open?", is no statement.
+_STATEMENT_END = re.compile(r" [^ ]*, |[;:.!] | [-–—] |[，、：。！]")
 
 
 class Scored(NamedTuple):

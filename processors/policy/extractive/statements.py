@@ -27,7 +27,9 @@ _PLAY_FROM, _END_FROM, _PLAY_TURNS = 0.25, 0.3, 2
 _ASKS_FROM, _ASKS_FROM_FOR_A_WORD = 0.45, 0.75
 _ANSWER_CHARS, _LEAD_IN_CHARS = 160, 25
 _OPENS_WITH_SPEAKER = re.compile(r"(?:I|my|we|our)\b", re.IGNORECASE)
-_REFERS_BACK = re.compile(r"(?:he|she|it|they|that|his|her|their|this is|which|because|so)\b", re.IGNORECASE)
+_REFERS_BACK = re.compile(
+    r"(?:he|she|it|they|that|his|her|their|this is|which|because|so(?!,))\b", re.IGNORECASE
+)
 _CLAUSE_END = re.compile(r"[,;:] | [-–—] |[，、：]")
 
 
