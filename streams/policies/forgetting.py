@@ -70,13 +70,11 @@ class ForgettingPolicy:
         """Only what the same speaker said earlier, and never a pinned memory."""
         reader, asked = BankReader(self._index, round.bank.tenant, round.key), request.turn
         groups, terms = layout.search_groups(round.key, reader.row.epoch), query_terms(request.text)
-        vector, words = self._embedder.embed([request.text])[0], Sparse([*terms], [*terms.values()])
-        near_memories, *found = reader.index.search(
-            [
-                Search(vector, groups.memories, _SEARCHED),
-                *(Search(each, groups.user[:1], _SEARCHED) for each in (vector, words)[: 1 + bool(terms)]),
-            ]
-        )
+        vector = self._embedder.embed([request.text])[0]
+        searches = [Search(vector, each, _SEARCHED) for each in (groups.memories, groups.user[:1])]
+        if terms:
+            searches.append(Search(Sparse([*terms], [*terms.values()]), groups.user[:1], _SEARCHED))
+        near_memories, *found = reader.index.search(searches)
         near_turns = [hit for hits in found for hit in hits]
         near = {memory.id for memory in reader.at(MEMORIES, dict(near_memories)).values()}
         names = [turn.id for turn in reader.at(TURNS, dict(near_turns)).values()]

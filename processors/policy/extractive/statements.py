@@ -44,7 +44,8 @@ class Statement(NamedTuple):
 
 def statements(turn: TurnRow, earlier: Lookup, classifier: Classifier) -> list[Statement]:
     """What is worth keeping, with dates worked out and a short answer joined to its question."""
-    scored = _outside_play(turn, scored_sentences(turn.text, classifier), earlier, classifier)
+    scored = scored_sentences(turn.text, classifier)
+    scored = scored and _outside_play(turn, scored, earlier, classifier)
     if not scored:
         return []
     reply = _answer(turn, scored, earlier, classifier) or _correction(turn, scored, earlier, classifier)

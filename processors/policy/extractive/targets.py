@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keepworth.processors.policy.extractive.classifier import Classifier, Reading
 from keepworth.processors.policy.extractive.forgetting import Request
@@ -23,6 +24,14 @@ class Candidate(NamedTuple):
     text: str
     turns: list[str]
     is_memory: bool
+
+
+class _Pieces(NamedTuple):
+    """A text's distinct word pieces, with vectors of unit length."""
+
+    rows: NDArray[np.intp]
+    vectors: Vector
+    rarity: Vector
 
 
 def targets(
@@ -94,14 +103,13 @@ def likenesses(request: str, texts: Sequence[str], classifier: Classifier) -> Ve
     The judge and the encoder read only English, so every sign has one weight there and one elsewhere.
     """
     asked, stems = classifier.glance(request), wording(request).stems
-    signs = []
+    pieces, signs = _pieces(request, classifier), []
     for text in texts:
         said, shared = classifier.glance(text), wording(text).stems & stems
         telling = sum(len(stem) not in (3, 4) for stem in shared)  # Short words are mostly grammar.
         subject = np.sqrt(said.sections * asked.sections).sum()
-        signs.append(
-            [1.0, min(telling, 2), *_by_pieces(request, text, classifier), said.private**0.5, subject]
-        )
+        by_pieces = _by_pieces(pieces, _pieces(text, classifier))
+        signs.append([1.0, min(telling, 2), *by_pieces, said.private**0.5, subject])
     found = np.zeros((len(texts), 2 * len(signs[0]) + 2), np.float32)
     if asked.language != "en":
         found[:, : len(signs[0])] = signs
@@ -112,13 +120,17 @@ def likenesses(request: str, texts: Sequence[str], classifier: Classifier) -> Ve
     return found
 
 
-def _by_pieces(request: str, text: str, classifier: Classifier) -> tuple[float, float]:
+def _pieces(text: str, classifier: Classifier) -> _Pieces:
+    rows = np.unique(classifier.pieces(text))
+    vectors, rarity = (classifier.weights[name][rows].astype(np.float32) for name in ("pieces", "rarity"))
+    return _Pieces(rows, vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6), rarity)
+
+
+def _by_pieces(asked: _Pieces, said: _Pieces) -> tuple[float, float]:
     """How far two texts have the same rare word pieces, and how far they have ones of like meaning."""
-    asked, said = (np.unique(classifier.pieces(each)) for each in (request, text))
-    vectors = [classifier.weights["pieces"][each].astype(np.float32) for each in (asked, said)]
-    first, second = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-6) for each in vectors)
-    rarity = np.outer(*(classifier.weights["rarity"][each].astype(np.float32) for each in (asked, said)))
-    same, alike = (rarity * (asked[:, None] == said)).sum(), (rarity * (first @ second.T)).max(axis=1)
+    rarity = np.outer(asked.rarity, said.rarity)
+    same = (rarity * (asked.rows[:, None] == said.rows)).sum()
+    alike = (rarity * (asked.vectors @ said.vectors.T)).max(axis=1)
     return float(np.log1p(same)), float(np.sort(alike)[-_BEST_MATCHES:].sum())
 
 
